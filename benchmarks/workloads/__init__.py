@@ -1,0 +1,1 @@
+"""Each public function here makes one measurement, and returns its figures by name."""
