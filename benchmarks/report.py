@@ -64,11 +64,10 @@ def table(results):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _settings(values):
-    return ", ".join(
-        f"for `{key}`: ({_settings(value)})" if isinstance(value, dict) else f"`{key}={value}`"
-        for key, value in values.items()
-    )
+def _settings(table):
+    general = ", ".join(f"`{key}={value}`" for key, value in table.items() if key != "in")
+    special = [f"in `{name}`, {_settings(values)}" for name, values in table.get("in", {}).items()]
+    return "; ".join([general or "the defaults", *special])
 
 
 def conditions(arguments, tuning, server):

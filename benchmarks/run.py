@@ -64,13 +64,13 @@ def parse_arguments():
 def load_tuning(overrides):
     tuning = tomllib.loads(Path(__file__).with_name("tuning.toml").read_text())
     for engine, values in overrides:
-        for table in tuning[engine], *(v for v in tuning[engine].values() if isinstance(v, dict)):
+        for table in tuning[engine], *tuning[engine].get("in", {}).values():
             table |= values
     return tuning
 
 
 def tuning_for(name, table):
-    return {k: v for k, v in table.items() if not isinstance(v, dict)} | table.get(name, {})
+    return {k: v for k, v in table.items() if k != "in"} | table.get("in", {}).get(name, {})
 
 
 def chosen_cases(workload, chosen):

@@ -45,7 +45,8 @@ def serve(index):
     for _ in range(options.pop("clients")):
         client = Absurd(settings.SPEC.database)
         client.register_task("run")(run)
-        threading.Thread(target=client.start_worker, kwargs=options).start()
+        threading.Thread(target=client.start_worker, kwargs=options, daemon=True).start()
+    threading.Event().wait()
 
 
 def finished():
