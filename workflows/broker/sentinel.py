@@ -1,0 +1,111 @@
+"""django-q2's sentinel, extended. All that relies on how it works inside is in this package."""
+
+import os
+import time
+import uuid
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from django.db import connections
+from django_q.cluster import Sentinel, get_mp_context
+from django_q.conf import Conf
+
+from workflows.broker.keeper import keep
+from workflows.broker.roster import FreezeWatch, Seat, kill, new_roster
+from workflows.broker.shifts import serve
+from workflows.broker.sturdy import Lifeline, StopFlag, SturdyQueue, shared_value
+from workflows.engine.leases import new_worker_id
+
+# Workers that are finishing their calls sit beside their successors.
+_SEATS_A_WORKER = 4
+
+
+def take_over(sentinel: Any) -> None:
+    """Call it with a sentinel that has yet to start its processes. Anything else is left alone."""
+    if type(sentinel) is Sentinel and not vars(sentinel)["pool"]:
+        sentinel.__class__ = SupervisedSentinel
+        SupervisedSentinel.equip(sentinel)
+
+
+class SupervisedSentinel(Sentinel):  # type: ignore[misc]
+    def equip(self) -> None:
+        self.task_queue = SturdyQueue(Conf.QUEUE_LIMIT or 0)
+        self.result_queue = SturdyQueue()
+        self.event_out = StopFlag()
+        self._roster = new_roster(_SEATS_A_WORKER * self.pool_size + 1)
+        self._seats: dict[BaseProcess, Seat] = {}
+        self._keeper: BaseProcess | None = None
+        self._lifeline = Lifeline()
+        self._freezes = FreezeWatch()
+        self._stopping = False
+
+    def spawn_process(self, target: Any, *args: Any) -> Any:
+        _close_connections()
+        return super().spawn_process(target, *args)
+
+    def spawn_worker(self) -> None:
+        self._free_seats()
+        seat = next(seat for seat in self._roster if not seat.worker)
+        seat.worker = new_worker_id()
+        timer = shared_value("f", -1)
+        process = get_mp_context().Process(
+            target=serve,
+            args=(seat, self.task_queue, self.result_queue, timer, self.timeout),
+            name=f"Process-{uuid.uuid4().hex}",
+            daemon=Conf.DAEMONIZE_WORKERS,
+        )
+        process.timer = timer
+        _close_connections()
+        process.start()
+        seat.pid = process.pid
+        self.pool.append(process)
+        self._seats[process] = seat
+
+    def status(self) -> Any:
+        # Asked on each cycle of the guard, and all through a stop.
+        if self.pool or self._seats:
+            self._supervise()
+        return super().status()
+
+    def _supervise(self) -> None:
+        if self._keeper is None or not self._keeper.is_alive():
+            self._keeper = self.spawn_process(keep, self._roster, self._lifeline)
+        self._free_seats()
+        children = (*self._seats, self._keeper, self.pusher, self.monitor)
+        self._freezes.check(
+            child.pid for child in children if child and child.is_alive() and child.pid
+        )
+        if os.getppid() != self.parent_pid:
+            self.stop_event.set()
+        if not self._stopping:
+            self.task_queue.mend()
+            self._relieve_leavers()
+
+    def _free_seats(self) -> None:
+        for process in [process for process in self._seats if not process.is_alive()]:
+            self._seats.pop(process).clear()
+
+    def _relieve_leavers(self) -> None:
+        """django-q2 replaces a worker once it has exited, which its calls may put off."""
+        for process in list(self.pool):
+            seat = self._seats.get(process)
+            if seat and seat.leaving and len(self._seats) < len(self._roster) - self.pool_size:
+                self.pool.remove(process)
+                self.spawn_worker()
+
+    def stop(self) -> None:
+        self._stopping = True
+        super().stop()
+        while self._seats:
+            self._supervise()
+            time.sleep(0.1)
+        if self._keeper and self._keeper.pid:
+            kill(self._keeper.pid)
+
+
+def _close_connections() -> None:
+    """Neither a connection nor the threads of Django's pool survive a fork."""
+    for connection in connections.all():
+        connection.close()
+        if connection.alias in getattr(connection, "_connection_pools", ()):
+            connection.close_pool()  # type: ignore[attr-defined]

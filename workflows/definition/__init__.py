@@ -1,0 +1,1 @@
+"""What users declare, and the frozen graph that is built from it."""

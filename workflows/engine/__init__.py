@@ -1,0 +1,1 @@
+"""Runs jobs and moves records. `executor` shows a job's whole life."""

@@ -1,0 +1,205 @@
+"""A claimed job's life: lock, perform, commit; and if that raises, the failure decision."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Protocol
+
+from django.db import connections
+
+from workflows.conf import config
+from workflows.definition import registry
+from workflows.definition.graph import Kind, Task
+from workflows.engine import chores, failing, inbox, journal, limits, performing
+from workflows.engine.calls import Call, overrun
+from workflows.engine.hold import Hold
+from workflows.engine.picker import Picker, known_task
+from workflows.engine.time_limits import Overrun
+from workflows.errors import ErrorInfo, capture
+from workflows.models import Execution
+from workflows.models.identity import all_rows
+from workflows.store import hints, jobs, records, rows, workers
+from workflows.store.jobs import JobRow
+from workflows.store.session import session_of
+from workflows.store.transaction import Transaction, is_conflict, run
+
+logger = logging.getLogger("workflows")
+
+# How long a job waits when someone else has its record locked, and a chore that has failed.
+RECORD_BUSY = 0.1
+CHORE_FAILED = 10
+
+
+class Host(Protocol):
+    """What differs between a cluster's worker, its helper threads, and `drain()`."""
+
+    # What counts as a job's failure. Anything else that is raised passes through.
+    catches: tuple[type[BaseException], ...]
+
+    def limit(self, job: JobRow, seconds: float) -> AbstractContextManager[None]:
+        """Raises `Overrun` in the block if it lasts longer."""
+
+    def picker_after(self, db: str, job: JobRow) -> Picker | None:
+        """The picker to claim the next job with, if one is wanted with this job's commit."""
+
+    def launch(self, call: Call) -> None:
+        """Makes the call, and sees it journaled and settled."""
+
+    def failed(self, error: BaseException) -> None:
+        """A job's error has been recorded."""
+
+    def left_claimed(self, db: str) -> None:
+        """A job could not be released just now."""
+
+
+class _NotHeld(Exception):
+    """The record is locked by someone else or gone, or the claim is."""
+
+
+class Executor:
+    """Raises only if the database cannot record a job's end. The job then stays claimed."""
+
+    def __init__(self, db: str, host: Host) -> None:
+        self.db = db
+        self.host = host
+
+    def execute(self, job: JobRow) -> JobRow | None:
+        """Runs one claimed job. Returns the next one, if this one's commit claimed it."""
+        task = known_task(job.lane)
+        assert task
+        session = session_of(connections[self.db])
+        try:
+            if task.kind is Kind.CHORE:
+                self._do_chore(job)
+                return None
+            following, call = self._commit(job, task, performing.perform, wait=False)
+        except _NotHeld:
+            self._step_back(job, task)
+            return None
+        except Overrun as stopped:
+            # It may have been stopped halfway through talking to any database.
+            connections.close_all()
+            return self.fail(job, overrun(task).with_traceback(stopped.__traceback__))
+        except self.host.catches as error:
+            if session.lost:
+                raise
+            return self.fail(job, error)
+        if call:
+            self.host.launch(call)
+        elif task.limited:
+            limits.handler_ended(self.db, job)
+        return following
+
+    def fail(self, job: JobRow, error: BaseException, *, no_effect: bool = False) -> JobRow | None:
+        """Records a job's error, in a transaction of its own."""
+        task = known_task(job.lane)
+        assert task
+        if task.kind is Kind.CHORE:
+            logger.error("The chore %r failed, and will run again.", task.name, exc_info=error)
+            self.release(job, time.time() + (0 if is_conflict(error) else CHORE_FAILED))
+            self.host.failed(error)
+            return None
+        info = capture(error, task.name)
+        record_it = partial(_record_failure, error=error, info=info, no_effect=no_effect)
+        session, following = session_of(connections[self.db]), None
+        try:
+            following, _call = self._commit(job, task, record_it, wait=True)
+        except _NotHeld:
+            self._step_back(job, task)
+        except (Exception, SystemExit, Overrun) as problem:
+            if session.lost or is_conflict(problem):
+                raise
+            self._set_aside(job, task, problem, info)
+        limits.handler_ended(self.db, job)
+        self.host.failed(error)
+        return following
+
+    def _commit(
+        self, job: JobRow, task: Task, work: Callable[..., Call | None], *, wait: bool
+    ) -> tuple[JobRow | None, Call | None]:
+        """Locks the record and then its job, does the work, and commits it with the next claim."""
+        graph = registry.graphs()[task.graph_label]
+        reader = rows.reader(graph.model, self.db)
+        lock = reader.lock if wait else reader.try_lock
+        claim = (job.id, job.worker, job.claim)
+        pk = rows.database_pk(graph.model, job.record, self.db)
+        opening = (workers.MARK(job.worker), lock(pk), records.LOCK_JOB(*claim))
+        runs_handler = not (wait or task.connector)
+        with Transaction(self.db, *opening, final=True) as tx:
+            _mark, found, matters = tx.opened
+            # Another worker's claim may have brushed against the job, and locked it in passing.
+            if found and not matters and tx.ask(jobs.LOCK_OWN(*claim)):
+                matters = tx.ask(records.OPEN_MATTERS(job.record, job.model))
+            if not found or not matters:
+                raise _NotHeld
+            record = reader.build(found[0], tx.connection)
+            with (
+                self.host.limit(job, task.time_limit if runs_handler else config().TIME_LIMIT),
+                Hold(tx, graph, record, job.record, matters[0]) as hold,
+            ):
+                hold.job, hold.may_keep = job, partial(self._may_keep, job)
+                call = work(hold, task, job)
+            # After a call, the worker first counts the thread that it takes.
+            picker = None if hold.kept or call else self.host.picker_after(self.db, job)
+            wanted = picker and picker.claim_with_commit()
+            if wanted:
+                tx.later(wanted[1])
+        if picker and wanted:
+            return picker.claimed(wanted[0], tx.closed[-1]), call
+        return hold.kept, call
+
+    def _may_keep(self, job: JobRow, task: Task) -> bool:
+        picker = self.host.picker_after(self.db, job)
+        return picker is not None and picker.may_keep(task)
+
+    def _do_chore(self, job: JobRow) -> None:
+        opening = (workers.MARK(job.worker), jobs.LOCK_OWN(job.id, job.worker, job.claim))
+        with Transaction(self.db, *opening, final=True) as tx:
+            if tx.opened[1]:
+                with self.host.limit(job, config().TIME_LIMIT):
+                    chores.perform(tx, job)
+
+    def _step_back(self, job: JobRow, task: Task) -> None:
+        model = registry.graphs()[task.graph_label].model
+        if all_rows(model, self.db).filter(pk=job.record).exists():
+            self.release(job, time.time() + RECORD_BUSY)
+        else:
+            run(self.db, *records.forget(job.record, job.model))
+        limits.handler_ended(self.db, job)
+
+    def release(self, job: JobRow, due: float) -> None:
+        if run(self.db, jobs.POSTPONE(due, job.crashes, job.id, job.worker, job.claim))[0]:
+            hints.send(self.db, job.lane)
+        else:
+            self.host.left_claimed(self.db)
+
+    def _set_aside(self, job: JobRow, task: Task, problem: BaseException, info: ErrorInfo) -> None:
+        """The record or the job cannot even be read or saved. Open a failure without either."""
+        second = capture(problem, task.name)
+        if second.message != info.message:
+            trail = f"{info.traceback}\nRecording that error failed too:\n\n{second.traceback}"
+            info = ErrorInfo(info.message, task.name, info.exception, trail)
+        graph = registry.graphs()[task.graph_label]
+        opening = (workers.MARK(job.worker), jobs.LOCK_OWN(job.id, job.worker, job.claim))
+        with Transaction(self.db, *opening, final=True) as tx:
+            if tx.opened[1]:
+                cause = inbox.Cause.of(job, info, problem)
+                inbox.create(tx, graph, job.record, job.state, failing.failure_kind(task), cause)
+                tx.later(jobs.DELETE(job.id))
+
+
+def _record_failure(
+    hold: Hold, task: Task, job: JobRow, *, error: BaseException, info: ErrorInfo, no_effect: bool
+) -> None:
+    if no_effect:
+        outcomes = (Execution.Outcome.UNKNOWN, Execution.Outcome.REFUSED)
+        journal.change(hold, job.key, *outcomes, job.version)
+    if performing.is_outdated(hold, task, job):
+        performing.close_outdated(hold, job, info)
+        return
+    # A job that replayed an earlier visit's result fails under that result's key.
+    if task.connector and not job.calling and (execution := journal.find(hold, task, job)):
+        job = job._replace(key=execution.key)
+    failing.fail(hold, task, job, error, info)

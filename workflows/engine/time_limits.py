@@ -1,0 +1,86 @@
+"""Stops code that runs past its time limit.
+
+An alarm interrupts Python code and most blocking calls. For what it cannot interrupt, the
+deadline is also written to shared memory, where the cluster's keeper reads it.
+"""
+
+import ctypes
+import signal
+import threading
+import time
+from types import FrameType
+
+from django.db import connections
+
+from workflows.conf import config
+from workflows.store.jobs import JobRow
+from workflows.store.session import session_of
+
+# How long code has to heed the alarm before its process is killed, and how often it rings.
+GRACE = 3.0
+_RING_EVERY = 0.5
+
+
+class Overrun(BaseException):
+    """Not an `Exception`, so that a handler's `except Exception` lets it pass."""
+
+
+class Deadline(ctypes.Structure):
+    """When a thread's process is to be killed, by `time.monotonic`, and the job to blame."""
+
+    _fields_ = (
+        ("at", ctypes.c_double),
+        ("database", ctypes.c_int),
+        ("job", ctypes.c_int64),
+        ("claim", ctypes.c_int64),
+    )
+
+
+class Watch:
+    """Enforces limits on the thread that created it."""
+
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = deadline
+        self._rings = threading.current_thread() is threading.main_thread()
+        self._seconds = 0.0
+        self._armed = False
+
+    def begin(self, database: int) -> None:
+        """From here until `end`, the thread is at the engine's own work, and must not hang."""
+        self._deadline.database = database
+        self._allow(config().TIME_LIMIT)
+        if self._rings:
+            # django-q2 resets the handler after each task of the project's own.
+            signal.signal(signal.SIGALRM, self._ring)
+
+    def end(self) -> None:
+        self._deadline.at = 0
+
+    def limit(self, job: JobRow, seconds: float) -> "Watch":
+        self._deadline.job, self._deadline.claim, self._seconds = job.id, job.claim, seconds
+        return self
+
+    def __enter__(self) -> None:
+        self._deadline.at = time.monotonic() + self._seconds + GRACE
+        if self._rings:
+            self._armed = True
+            signal.setitimer(signal.ITIMER_REAL, self._seconds, _RING_EVERY)
+
+    def __exit__(self, *error: object) -> None:
+        self._armed = False
+        if self._rings:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        self._allow(config().TIME_LIMIT)
+
+    def _allow(self, seconds: float) -> None:
+        self._deadline.job = 0
+        self._deadline.at = time.monotonic() + max(seconds, config().LEASE) + GRACE
+
+    def _ring(self, number: int, frame: FrameType | None) -> None:
+        # In `__exit__` the block is already over, and raising would leave the alarm on.
+        if not self._armed or (frame and frame.f_code is Watch.__exit__.__code__):
+            return
+        for connection in connections.all(initialized_only=True):
+            if connection.connection is not None:
+                session_of(connection).interrupt()
+        raise Overrun

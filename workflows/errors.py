@@ -1,0 +1,112 @@
+"""Turns any exception into text that every database can store. Nothing here raises."""
+
+import hashlib
+import re
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from workflows.masking import mask
+
+MESSAGE_LIMIT = 4_000
+TRACEBACK_LIMIT = 20_000
+NAME_LIMIT = 200
+_MOST_FRAMES = 60
+_MOST_CHAINED = 8
+# Text is masked before its last cut, so that a cut never leaves half a credential readable.
+_MASKING_MARGIN = 4_000
+
+_VARYING = re.compile(r"[^\s@]{1,64}@\S+|\b[a-z]{2,8}_(?=[a-z]{0,40}[A-Z])\w{8,}|[\w.,:-]+")
+
+
+@dataclass(frozen=True)
+class ErrorInfo:
+    """A failure as it is stored: `ctx.error` and `record.workflow.error`."""
+
+    message: str
+    step_name: str
+    exception: str = ""
+    traceback: str = ""
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for errors whose messages differ only in ids, addresses and numbers."""
+        shape = _VARYING.sub(_placeholder, self.message[:1000].partition("\n")[0])
+        return hashlib.sha256(f"{self.exception}\n{shape}".encode()).hexdigest()[:16]
+
+
+def _placeholder(match: re.Match[str]) -> str:
+    word = match[0]
+    is_id = "@" in word or ("_" in word and not word.islower() and not word.isupper())
+    return "#" if is_id or any(character.isdigit() for character in word) else word
+
+
+def capture(error: BaseException, step_name: str) -> ErrorInfo:
+    return ErrorInfo(
+        message=_message(error) or _name(error),
+        step_name=step_name,
+        exception=_name(error),
+        traceback=storable(_safely(lambda: _traceback(error, _MOST_CHAINED)), TRACEBACK_LIMIT),
+    )
+
+
+def storable(text: str, limit: int = MESSAGE_LIMIT) -> str:
+    """`text` with credentials masked, at most `limit` long, and with no NUL or lone surrogate."""
+    roomy = _cut(text, limit + 2 * _MASKING_MARGIN)
+    masked = _safely(lambda: mask(roomy)).replace("\0", "\\x00")
+    return _cut(masked.encode("utf-8", "backslashreplace").decode(), limit)
+
+
+def _cut(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    gap = "\n[... cut ...]\n"
+    half = (limit - len(gap)) // 2
+    return text[:half] + gap + text[-half:]
+
+
+def _safely(produce: Callable[[], str]) -> str:
+    try:
+        return produce()
+    except BaseException as problem:
+        return f"<unprintable: {type(problem).__name__}>"
+
+
+def _name(error: BaseException) -> str:
+    return storable(f"{type(error).__module__}.{type(error).__qualname__}", NAME_LIMIT)
+
+
+def _message(error: BaseException) -> str:
+    return storable(_safely(lambda: str(error)))
+
+
+def _traceback(error: BaseException, room: int) -> str:
+    """Python's layout. Its own formatter parses each line's source anew, which is slow."""
+    frames = tuple(
+        (frame.f_code.co_filename, line, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    )
+    text = f"{_frames(frames[-_MOST_FRAMES:])}{type(error).__qualname__}: {_message(error)}\n"
+    text += "".join(f"{note}\n" for note in getattr(error, "__notes__", ()))
+    if not room:
+        return text
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions[:room]:
+            text += f"\nIn that group:\n\n{_traceback(member, 0)}"
+    if error.__cause__ is not None:
+        return f"{_traceback(error.__cause__, room - 1)}\nThat error caused this one:\n\n{text}"
+    if error.__context__ is not None and not error.__suppress_context__:
+        return f"{_traceback(error.__context__, room - 1)}\nWhile handling that error:\n\n{text}"
+    return text
+
+
+@lru_cache(maxsize=256)
+def _frames(frames: tuple[tuple[str, int, str], ...]) -> str:
+    if not frames:
+        return ""
+    lines = traceback.format_list([traceback.FrameSummary(*frame) for frame in frames])
+    return "Traceback (most recent call last):\n" + "".join(lines)

@@ -1,0 +1,66 @@
+"""Turns the engine's signals into log records, with fields for a log pipeline to index."""
+
+import logging
+from typing import Any
+
+from django.db.models import Model
+from django.dispatch import receiver
+
+from workflows import signals
+from workflows.errors import ErrorInfo
+
+logger = logging.getLogger("workflows")
+
+
+@receiver(signals.state_changed)
+def _state_changed(record: Model, source: str, target: str, **event: Any) -> None:
+    if logger.isEnabledFor(logging.DEBUG):
+        fields = {
+            "workflow": record._meta.label,
+            "record": str(record.pk),
+            "source": source,
+            "target": target,
+            "triggered_by": event["triggered_by"],
+        }
+        logger.debug("%(workflow)s %(record)s: %(source)r to %(target)r", fields, extra=fields)
+
+
+@receiver(signals.attempt_failed)
+def _attempt_failed(record: Model, step: str, attempt: int, error: ErrorInfo, **event: Any) -> None:
+    # An attempt that another follows is routine; the last one is worth a warning.
+    level = logging.INFO if event["will_retry"] else logging.WARNING
+    if logger.isEnabledFor(level):
+        fields = {
+            "workflow": record._meta.label,
+            "record": str(record.pk),
+            "step": step,
+            "attempt": attempt,
+            "error": error.message,
+            "will_retry": event["will_retry"],
+        }
+        logger.log(
+            level,
+            "%(workflow)s %(record)s: attempt %(attempt)s of %(step)r failed: %(error)s",
+            fields,
+            extra=fields,
+            exc_info=event["exception"],
+        )
+
+
+@receiver(signals.failure_opened)
+def _failure_opened(sender: type[Model], failure: Any, **event: Any) -> None:
+    fields = {
+        "workflow": sender._meta.label,
+        "record": failure.record,
+        "step": failure.step,
+        "kind": str(failure.kind),
+        "error": failure.message,
+        "fingerprint": failure.fingerprint,
+        "outcome_unknown": failure.outcome_unknown,
+    }
+    logger.error(
+        "%(workflow)s %(record)s needs an operator at %(step)r: %(error)s",
+        fields,
+        extra=fields,
+        exc_info=event["exception"],
+    )

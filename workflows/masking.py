@@ -1,0 +1,75 @@
+"""Takes credentials out of error text before it is stored."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+from django.utils.module_loading import import_string
+
+from workflows.conf import config
+
+MASK = "********"
+# A shorter value of a secret setting would blot out ordinary words and numbers.
+SHORTEST_SECRET = 6
+
+_SECRET_SETTING = re.compile(
+    r"SECRET|PASSW|TOKEN|CREDENTIAL|SIGNATURE|(^|_)(PASS|KEY|KEYS|APIKEY|DSN)$", re.IGNORECASE
+)
+_NOT_A_SECRET = re.compile(r"_(VALIDATORS|HASHERS|CLASS|CLASSES|MODEL|URL|FIELD)$", re.IGNORECASE)
+# Each pattern keeps its first group, and is tried only on text that holds one of its clues.
+_PATTERNS = [
+    (("://",), re.compile(r"(://[^/\s:@]{0,256}:)[^/\s]{1,1024}(?=@)")),
+    (("bearer",), re.compile(r"(\bbearer\s+)[\w.~+/=-]{6,}", re.IGNORECASE)),
+    (
+        ("authorization",),
+        re.compile(r"""(authorization\W{1,6}(?:basic|token)\s+)[^\s'",]+""", re.IGNORECASE),
+    ),
+    (
+        ("passw", "secret", "token", "api"),
+        re.compile(
+            r"""((?:password|passwd|secret|token|api[_-]?key)(?:=['"]?|['"]: ?['"]))[^\s&'",)]+""",
+            re.IGNORECASE,
+        ),
+    ),
+]
+
+
+def mask(text: str) -> str:
+    for secret in _secrets():
+        text = text.replace(secret, MASK)
+    lowered = text.lower()
+    for clues, pattern in _PATTERNS:
+        if any(clue in lowered for clue in clues):
+            text = pattern.sub(rf"\g<1>{MASK}", text)
+    hook = config().MASK
+    return str(import_string(hook)(text)) if hook else text
+
+
+@cache
+def _secrets() -> list[str]:
+    named = {name: getattr(settings, name, None) for name in dir(settings) if name.isupper()}
+    return sorted(set(_secret_values(named, secret=False, depth=0)), key=len, reverse=True)
+
+
+def _secret_values(value: object, *, secret: bool, depth: int) -> Iterator[str]:
+    if depth > 8:
+        return
+    if isinstance(value, str):
+        if secret and len(value) >= SHORTEST_SECRET:
+            yield value
+    elif isinstance(value, Mapping):
+        for key, inner in value.items():
+            named = bool(_SECRET_SETTING.search(str(key))) and not _NOT_A_SECRET.search(str(key))
+            yield from _secret_values(inner, secret=secret or named, depth=depth + 1)
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _secret_values(inner, secret=secret, depth=depth + 1)
+
+
+@receiver(setting_changed)
+def _forget(**kwargs: Any) -> None:
+    _secrets.cache_clear()

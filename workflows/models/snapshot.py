@@ -1,0 +1,108 @@
+"""Remembers what a copy of a record was loaded with, to tell what has been edited on it."""
+
+import copy
+import weakref
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from django.db import connections
+from django.db.models.fields.files import FieldFile
+
+_IMMUTABLE = frozenset(
+    {type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta}
+)
+_UNKNOWN = object()
+
+
+def take(names: Iterable[str], values: Iterable[Any]) -> dict[str, Any]:
+    return {
+        name: value if type(value) in _IMMUTABLE else _frozen(value)
+        for name, value in zip(names, values, strict=False)
+    }
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, FieldFile):
+        return value.name
+    return bytes(value) if isinstance(value, memoryview) else copy.deepcopy(value)
+
+
+def stored(record: Any) -> Mapping[str, Any]:
+    """The values that this copy last saw in its row. Empty if it has seen none."""
+    while (write := record._workflow_unconfirmed) and write.rolled_back:
+        record._workflow_stored = {**record._workflow_stored, **write.before}
+        record._workflow_unconfirmed = write.earlier
+    values: Mapping[str, Any] = record._workflow_stored
+    return values
+
+
+def differs(before: Mapping[str, Any], name: str, value: Any) -> bool:
+    old = before.get(name, _UNKNOWN)
+    if old is value and type(value) in _IMMUTABLE:
+        return False
+    if old is _UNKNOWN or hasattr(value, "resolve_expression"):
+        return True
+    if isinstance(value, dict | list):
+        # JSON tells 1 from true; Python's == does not.
+        return bool(old != value or repr(old) != repr(value))
+    if isinstance(value, FieldFile):
+        return not value._committed or old != value.name  # type: ignore[attr-defined]
+    if type(old) is not type(value):
+        return bool(isinstance(value, bool) or isinstance(old, bool) or old != value)
+    if value.__class__.__eq__ is object.__eq__ and hasattr(value, "__dict__"):
+        return bool(vars(old) != vars(value))
+    return (old == value) is not True
+
+
+def edits(record: Any, since: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The copy's unsaved edits, by attribute name."""
+    before = stored(record) if since is None else since
+    values = record.__dict__
+    return {
+        field.attname: values[field.attname]
+        for field in record._meta.concrete_fields
+        if field.attname in values
+        and not (field.generated or field.primary_key)
+        and differs(before, field.attname, values[field.attname])
+    }
+
+
+def update(record: Any, values: Mapping[str, Any]) -> None:
+    # Replaced and never changed in place, since `copy.copy` of a record shares it.
+    record._workflow_stored = {**stored(record), **take(values, values.values())}
+
+
+def distrust_until_commit(record: Any, db: str, before: Mapping[str, Any]) -> None:
+    """If the caller's transaction rolls back, these columns count as edited again."""
+    if before and connections[db].in_atomic_block:
+        earlier = record._workflow_unconfirmed
+        pending = earlier if earlier and not earlier.committed else None
+        record._workflow_unconfirmed = _Write(db, before, pending)
+
+
+def subset(before: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: before.get(name, _UNKNOWN) for name in names}
+
+
+class _Write:
+    """Django announces no rollback, but it does drop the commit hooks. So watch for that."""
+
+    def __init__(self, db: str, before: Mapping[str, Any], earlier: "_Write | None") -> None:
+        def confirm() -> None:
+            self.committed = True
+
+        self.before = before
+        self.earlier = earlier
+        self.committed = False
+        self._hook = weakref.ref(confirm)
+        connections[db].on_commit(confirm)
+
+    @property
+    def rolled_back(self) -> bool:
+        return not self.committed and self._hook() is None
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()

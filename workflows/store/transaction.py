@@ -1,0 +1,184 @@
+"""`atomic()` for the engine: its statements travel with BEGIN and COMMIT, not between them."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from types import TracebackType
+from typing import Any, Self
+
+from django.db import DatabaseError, Error, connections, transaction
+
+from workflows.store.session import session_of
+from workflows.store.statement import Query, Rows, Statement
+
+logger = logging.getLogger("workflows")
+
+_BEGIN: dict[str | None, Statement] = {
+    None: Statement("BEGIN", prepare=False),
+    **{
+        level: Statement(f"BEGIN ISOLATION LEVEL {level.replace('_', ' ')}", prepare=False)
+        for level in ("READ_UNCOMMITTED", "READ_COMMITTED", "REPEATABLE_READ", "SERIALIZABLE")
+    },
+}
+_COMMIT = Statement("COMMIT", prepare=False)
+_TAKE_WRITE_LOCK = Statement("UPDATE workflows_pause SET step = step WHERE 0")
+
+
+def run(db: str, *queries: Query) -> list[Rows]:
+    """Runs the queries in whatever transaction is open."""
+    return session_of(connections[db]).run(queries)
+
+
+def is_conflict(error: BaseException | None) -> bool:
+    """Whether the database broke off a sound transaction because it met another."""
+    while error is not None and not isinstance(error, DatabaseError):
+        error = error.__cause__
+    cause = error and error.__cause__
+    code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
+    return code in ("40001", "40P01") or getattr(cause, "sqlite_errorname", "").startswith(
+        ("SQLITE_BUSY", "SQLITE_LOCKED")
+    )
+
+
+class Transaction:
+    """A transaction, or a savepoint in the caller's.
+
+    `opening` runs first and leaves its rows in `opened`. What is given to `later` runs before
+    the next `ask`, or with the commit; call `flush` before reading it back through the ORM.
+
+    A `final` one belongs to a job. Its commit hooks cannot fail it. Inside a test's
+    transaction it still checks deferred constraints and runs those hooks.
+    """
+
+    _from_testcase = False  # Django asks this of each open atomic block.
+
+    def __init__(
+        self, db: str, *opening: Query, final: bool = False, savepoint: bool = True
+    ) -> None:
+        self.db = db
+        self.connection: Any = connections[db]
+        self.session = session_of(self.connection)
+        self.opened: list[Rows] = []
+        # The rows of the queries that went with the commit.
+        self.closed: list[Rows] = []
+        self.committed = False
+        self._opening = opening
+        self._final = final
+        self._pending: list[Query] = []
+        self._nested = not self.connection.autocommit
+        by_hand = self.session.batches and not self._nested
+        self._atomic = None if by_hand else transaction.atomic(db, savepoint=savepoint)
+        self._hooks_before = len(self.connection.run_on_commit)
+
+    def ask(self, query: Query) -> Rows:
+        self._pending.append(query)
+        return self.flush()[-1]
+
+    def later(self, *queries: Query) -> None:
+        self._pending.extend(queries)
+
+    def flush(self) -> list[Rows]:
+        pending, self._pending = self._pending, []
+        return self.session.run(pending) if pending else []
+
+    def on_commit(self, hook: Callable[[], object]) -> None:
+        self.connection.on_commit(hook, robust=True)
+
+    def __enter__(self) -> Self:
+        if self._atomic is None:
+            self._set_open(True)
+            level = self.session.raw.isolation_level
+            lead = [_BEGIN[level and level.name]()]
+        else:
+            lead = self._enter_atomic(self._atomic)
+        try:
+            if lead or self._opening:
+                self.opened = self.session.run([*lead, *self._opening])[len(lead) :]
+        except BaseException as error:
+            self._abort(error)
+            raise
+        return self
+
+    def _enter_atomic(self, atomic: transaction.Atomic) -> list[Query]:
+        connection = self.connection
+        if connection.vendor != "sqlite":
+            atomic.__enter__()
+            return []
+        # On SQLite a transaction that reads first cannot wait for the write lock later.
+        mode = connection.transaction_mode
+        connection.transaction_mode = "IMMEDIATE"
+        try:
+            atomic.__enter__()
+        finally:
+            connection.transaction_mode = mode
+        return (
+            [_TAKE_WRITE_LOCK()] if self._nested and self._opening and mode != "IMMEDIATE" else []
+        )
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is not None:
+            self._abort(error)
+            return
+        connection = self.connection
+        try:
+            connection.validate_no_broken_transaction()
+            if self._atomic is None:
+                self.closed = self.session.run([*self._pending, _COMMIT()])[:-1]
+            else:
+                self.closed = self.flush()
+                if self._final and self._nested:
+                    connection.check_constraints()
+        except BaseException as problem:
+            self._abort(problem)
+            raise
+        hooks = []
+        if self._final or not self._nested:
+            hooks = connection.run_on_commit[self._hooks_before :]
+            del connection.run_on_commit[self._hooks_before :]
+        if self._atomic is None:
+            self._set_open(False)
+        else:
+            self._atomic.__exit__(None, None, None)
+        self.committed = True
+        self._run_hooks(hooks)
+
+    def _run_hooks(self, hooks: list[Any]) -> None:
+        while hooks:
+            _savepoints, hook, robust = hooks.pop(0)
+            try:
+                hook()
+            except (Exception, SystemExit):
+                if not (robust or self._final):
+                    raise
+                logger.exception("An on_commit hook raised. Its transaction stays committed.")
+            if self._nested:
+                hooks += self.connection.run_on_commit[self._hooks_before :]
+                del self.connection.run_on_commit[self._hooks_before :]
+
+    def _abort(self, error: BaseException) -> None:
+        with suppress(self.connection.Database.Error):
+            self.session.interrupt()
+        if self._atomic is not None:
+            self._atomic.__exit__(type(error), error, None)
+            return
+        connection = self.connection
+        self._set_open(False)
+        if connection.closed_in_transaction:
+            connection.connection = None
+            return
+        try:
+            connection.rollback()
+        except Error:
+            connection.close()
+
+    def _set_open(self, is_open: bool) -> None:
+        """What `Atomic` notes on the connection. The driver stays in autocommit mode."""
+        connection = self.connection
+        connection.in_atomic_block = is_open
+        connection.autocommit = not is_open
+        connection.commit_on_exit = True
+        connection.needs_rollback = False
+        connection.atomic_blocks[:] = [self] if is_open else []
+        connection.savepoint_ids.clear()
