@@ -62,6 +62,13 @@ INSTALLED_APPS = [
     "django_q",
     "workflows",
     "tests.support",
+    "project.demo",
+    "project.standins",
+    "project.shop",
+    "project.documents",
+    "project.checkout",
+    "project.travel",
+    "project.subscriptions",
     *(
         f"tests.apps.{module.name}"
         for module in pkgutil.iter_modules([str(BASE_DIR / "tests" / "apps")])

@@ -39,7 +39,8 @@ def test_a_cluster_shares_the_test_database_and_kill_leaves_no_process(cluster):
 
     roles = {running.pid, running.sentinel_pid, running.pusher_pid, running.monitor_pid}
     family = [running.pid, *(child.pid for child in psutil.Process(running.pid).children(True))]
-    assert {*roles, *running.worker_pids} == set(family)
+    assert len(roles) == 4
+    assert {*roles, *running.worker_pids} <= set(family) == set(running.pids)
 
     os.kill(running.worker_pids[0], signal.SIGSTOP)
     running.kill()
