@@ -1,5 +1,6 @@
 """A locked record. Everything that changes a run takes one."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -104,17 +105,20 @@ class Hold:
             self._queue(JobRow(*about, *visit, **fields), jobs.insert)
         elif at_once and self.may_keep and self.may_keep(task):
             fields.update(worker=spare.worker, claim=spare.claim + 1, id=spare.id)
-            self.kept = JobRow(*about, *visit, **fields)
-            self.tx.later(jobs.rewrite(self.kept))
+            self._keep(JobRow(*about, *visit, **fields))
         else:
             job = JobRow(*about, *visit, claim=spare.claim + 1, id=spare.id, **fields)
             self._queue(job, jobs.rewrite)
 
     def put_back(self, job: JobRow, due: float) -> None:
         """The job, as changed, runs again later."""
-        self.job = None
-        waiting = job._replace(due=due, worker=None, claim=job.claim + 1, calling=False)
-        self._queue(waiting, jobs.rewrite)
+        held, self.job = self.job, None
+        changed = job._replace(due=due, claim=job.claim + 1, calling=False)
+        next_attempt_is_due = held and job.attempt > held.attempt and due <= time.time()
+        if next_attempt_is_due and self.may_keep and self.may_keep(self.graph.tasks[job.lane]):
+            self._keep(changed)
+        else:
+            self._queue(changed._replace(worker=None), jobs.rewrite)
 
     def end_jobs(self) -> None:
         """Cancels the visit's jobs, but for calls in flight."""
@@ -123,6 +127,10 @@ class Hold:
 
     def hint(self, lane: str = "") -> None:
         self.tx.on_commit(partial(hints.send, self.db, lane))
+
+    def _keep(self, job: JobRow) -> None:
+        self.kept = job
+        self.tx.later(jobs.rewrite(job))
 
     def _queue(self, job: JobRow, statement: Callable[[JobRow], Query]) -> None:
         self.tx.later(statement(job))

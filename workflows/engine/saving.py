@@ -5,14 +5,16 @@ from functools import cache
 from typing import Any
 
 from django.db import connections
+from django.db.models import Model
+from django.db.models.signals import post_save
 from django.utils import timezone
 
 from workflows.definition import registry
 from workflows.engine import compensation, starting, timers, visits
 from workflows.engine.history import Entry
-from workflows.engine.hold import locked, refuse_if_held
+from workflows.engine.hold import Hold, locked, refuse_if_held
 from workflows.exceptions import StaleRecord, WorkflowError
-from workflows.models import Trigger, snapshot
+from workflows.models import Trigger, Workflow, snapshot
 from workflows.models.identity import all_rows, database_of, graph_of, record_key
 from workflows.store import rows
 from workflows.store.transaction import Transaction, run
@@ -68,7 +70,12 @@ def update_row(
 
     def write(chosen: Values) -> Any:
         query = None if returning or not chosen else rows.update(table, pk, chosen, connections[db])
-        return (run(db, query)[0] and UPDATED) if query else update(chosen)
+        if query is None:
+            return update(chosen)
+        if hold and hold.moving and _is_unobserved(hold):
+            hold.tx.later(query)
+            return UPDATED
+        return run(db, query)[0] and UPDATED
 
     hold = record._workflow_hold
     before = _known_values(record, table, db, pk)
@@ -100,6 +107,21 @@ def update_row(
         names = [field.attname for field, _, _ in edited] + (list(own) if moved else [])
         snapshot.distrust_until_commit(record, db, snapshot.subset(before, names))
     return result
+
+
+def _is_unobserved(hold: Hold) -> bool:
+    """Whether nothing reads the row between this write and the commit, so they can go as one."""
+    model = hold.record.__class__
+    quiet = not post_save.has_listeners(model) and not hold.graph.deadlines
+    return quiet and _has_stock_save(model, model.save)
+
+
+@cache
+def _has_stock_save(model: Any, save: Any) -> bool:
+    hooks = ("save_base", "_save_table", "_do_update")
+    others = [base for base in model.__mro__ if base not in (Workflow, Model)]
+    overridden = any(hook in vars(base) for base in others for hook in hooks)
+    return save is Model.save and not overridden and not model._meta.parents
 
 
 def _known_values(record: Any, table: Any, db: str, pk: Any) -> Mapping[str, Any]:

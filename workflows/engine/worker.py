@@ -44,7 +44,8 @@ class Worker:
         # For a database where claims may have been left behind, the jobs that lost the connection.
         self._untidy: dict[str, set[tuple[int, int]]] = {}
         self._resting_until = dict.fromkeys(self.databases, 0.0)
-        self._slice_ends = 0.0
+        self._slice_ends = self._work_ends = 0.0
+        self._wanted = -1
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
         hints.local_listeners.append(self._hear)
@@ -60,13 +61,17 @@ class Worker:
         Returns sooner if it is readable and no job is due, and in any case within about a second.
         """
         started = time.monotonic()
-        while not self.should_retire and time.monotonic() - started < 1:
+        self._wanted, self._work_ends = wanted, started + 1
+        while not self.should_retire and time.monotonic() < self._work_ends:
             busy = [self._turn(db) for db in self.databases]
             if not any(busy):
                 if self._sleep(wanted):
                     return
-            elif time.monotonic() - started >= at_least and select.select([wanted], [], [], 0)[0]:
+            elif time.monotonic() - started >= at_least and self._is_wanted():
                 return
+
+    def _is_wanted(self) -> bool:
+        return bool(select.select([self._wanted], [], [], 0)[0])
 
     def finish_calls(self) -> None:
         self._threads.wait_until_idle()
@@ -172,7 +177,12 @@ class Worker:
         return self._watch.limit(job, seconds)
 
     def picker_after(self, db: str, job: JobRow) -> Picker | None:
-        return None if job.crashes or time.monotonic() > self._slice_ends else self._pickers[db]
+        if (now := time.monotonic()) > self._slice_ends:
+            needed = len(self.databases) > 1 or self._untidy or now > self._work_ends
+            if needed or self._is_wanted():
+                return None
+            self._slice_ends = now + SLICE
+        return None if job.crashes else self._pickers[db]
 
     def launch(self, call: Call) -> None:
         self._threads.launch(call)

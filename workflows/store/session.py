@@ -1,12 +1,10 @@
 """Runs fixed statements on Django's connection, in as few round trips as the driver allows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from workflows.store.pipeline import Pipeline
 from workflows.store.statement import Query, Rows, Statement
-
-# Each statement's plan costs the server memory, and the shapes of UPDATE have no natural bound.
-MOST_PREPARED = 300
 
 
 def session_of(connection: Any) -> "Session":
@@ -20,8 +18,8 @@ def session_of(connection: Any) -> "Session":
         connection.close_if_health_check_failed()
         connection.ensure_connection()
         if session is None or session.raw is not connection.connection:
-            pipelined = hasattr(connection.connection, "pgconn")
-            session = (BatchSession if pipelined else Session)(connection)
+            is_psycopg3 = hasattr(connection.connection, "pgconn")
+            session = (Psycopg3Session if is_psycopg3 else Session)(connection)
             connection._workflows_session = session
     return session
 
@@ -58,60 +56,44 @@ class Session:
         """Cancels a query that an exception has left running, with the locks that it holds."""
 
 
-class BatchSession(Session):
-    """psycopg 3: any number of statements as one text, prepared where that is safe."""
+class Psycopg3Session(Session):
+    """Sends a whole batch of statements in one round trip."""
 
     batches = True
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
-        self._cursor = connection.create_cursor()
-        adapters = connection.Database.adapt.Transformer(self._cursor)
-        self._literal: Callable[[Any], bytes] = adapters.as_literal
-        self._texts: dict[Statement, bytes] = {}
         self._direct: bool | None = None
+        self._pipeline: Pipeline | None = None
 
     def run(self, queries: Sequence[Query]) -> list[Rows]:
         connection = self.connection
-        if connection.needs_rollback:
-            connection.validate_no_broken_transaction()
-        with connection.wrap_database_errors:
-            text = b"; ".join([self._render(*query) for query in queries])
-            cursor = self._cursor
-            if connection.execute_wrappers or connection.queries_logged:
-                cursor = connection.cursor()
-                cursor.execute(text.decode())
-            else:
-                cursor.execute(text, prepare=False)
-            results = []
+        # Whoever logs or wraps queries expects them on Django's cursor.
+        if self._pipeline and not (connection.execute_wrappers or connection.queries_logged):
+            if connection.needs_rollback:
+                connection.validate_no_broken_transaction()
+            with connection.wrap_database_errors:
+                return self._pipeline.run(queries)
+        if connection.features.uses_server_side_binding:
+            return super().run(queries)
+        sql = "; ".join([statement.sql["postgresql"] for statement, _values in queries])
+        results = []
+        with connection.cursor() as cursor:
+            cursor.execute(sql, [value for _statement, values in queries for value in values])
+            driver = cursor.cursor
             for _ in queries:
-                results.append(cursor.fetchall() if cursor.pgresult.nfields else [])
-                cursor.nextset()
-            return results
-
-    def _render(self, statement: Statement, values: Sequence[Any]) -> bytes:
-        text = self._texts.get(statement) or self._text(statement, len(values))
-        literal = self._literal
-        return text % tuple([b"NULL" if value is None else literal(value) for value in values])
-
-    def _text(self, statement: Statement, count: int) -> bytes:
-        sql = statement.sql["postgresql"]
-        # psycopg discards every prepared statement at times, if it prepares some of its own.
-        ours = self._direct and self.raw.prepare_threshold is None
-        if ours and statement.name and len(self._texts) < MOST_PREPARED:
-            marks = tuple(f"${number + 1}" for number in range(count))
-            self._cursor.execute(f"PREPARE {statement.name} AS {sql % marks}")
-            arguments = f"({', '.join(['%s'] * count)})" if count else ""
-            sql = f"EXECUTE {statement.name}{arguments}"
-        self._texts[statement] = sql.encode()
-        return self._texts[statement]
+                results.append(driver.fetchall() if driver.pgresult.ntuples else [])
+                driver.nextset()
+        return results
 
     def tune(self) -> bool:
         if self._direct is None:
             # A pooler makes up the pid that it announces, and keeps neither PREPARE nor LISTEN.
             pid = self.run([_BACKEND_PID()])[0][0][0]
             self._direct = pid == self.raw.info.backend_pid and not self.connection.pool
-            self._texts.clear()
+            # psycopg discards every prepared statement at times, if it prepares some of its own.
+            if self._direct and self.raw.prepare_threshold is None:
+                self._pipeline = Pipeline(self.connection)
         return self._direct
 
     def interrupt(self) -> None:

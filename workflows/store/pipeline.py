@@ -1,0 +1,88 @@
+"""Prepared statements in libpq's pipeline mode: a worker's way to a PostgreSQL with no pooler."""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+from workflows.store.statement import Query, Rows, Statement
+
+# Each statement's plan costs the server memory, and the shapes of UPDATE have no natural bound.
+MOST_PREPARED = 300
+
+
+class Pipeline:
+    def __init__(self, connection: Any) -> None:
+        self._psycopg = connection.Database
+        self._raw = connection.connection
+        # Django's cursor knows how the project wants dates and times loaded.
+        self._cursor = connection.create_cursor()
+        self._dumpers = self._psycopg.adapt.Transformer(self._cursor)
+        self._encoding = self._raw.info.encoding
+        self._senders: dict[Statement, tuple[Callable[..., None], bytes]] = {}
+        self._loaders: dict[Statement, Any] = {}
+
+    def run(self, queries: Sequence[Query]) -> list[Rows]:
+        ready = [
+            (self._senders.get(statement) or self._sender(statement), self._dump(values))
+            for statement, values in queries
+        ]
+        link = self._raw.pgconn
+        try:
+            link.enter_pipeline_mode()
+            for (send, what), values in ready:
+                send(what, values)
+            link.pipeline_sync()
+            results = self._raw.wait(self._exchange(link, len(ready)))
+            link.exit_pipeline_mode()
+        except BaseException:
+            # Halfway through an exchange, it is of no more use.
+            self._raw.close()
+            raise
+        return [
+            self._load(query[0], result) for query, result in zip(queries, results, strict=True)
+        ]
+
+    def _exchange(self, link: Any, count: int) -> Generator[Any, Any, list[Any]]:
+        generators = self._psycopg.generators
+        yield from generators.send(link)
+        results = []
+        for _ in range(count + 1):  # The last one marks the pipeline's end.
+            results += yield from generators.fetch_many(link)
+        return results[:count]
+
+    def _sender(self, statement: Statement) -> tuple[Callable[..., None], bytes]:
+        sql = statement.sql["postgresql"]
+        sql %= tuple(f"${number + 1}" for number in range(sql.count("%s")))
+        link = self._raw.pgconn
+        if statement.name and len(self._senders) < MOST_PREPARED:
+            self._cursor.execute(f"PREPARE {statement.name} AS {sql}")
+            self._senders[statement] = link.send_query_prepared, statement.name.encode()
+        else:
+            self._senders[statement] = link.send_query_params, sql.encode(self._encoding)
+        return self._senders[statement]
+
+    def _dump(self, values: Sequence[Any]) -> list[Any]:
+        """As text, for the server to read as whatever type each place calls for."""
+        encoding = self._encoding
+        return [
+            None
+            if value is None
+            else value.encode(encoding)
+            if type(value) is str and "\0" not in value
+            else b"%d" % value
+            if type(value) is int
+            else self._dumpers.get_dumper(value, "t").dump(value)
+            for value in values
+        ]
+
+    def _load(self, statement: Statement, result: Any) -> Rows:
+        if count := result.ntuples:
+            loader = self._loaders.get(statement)
+            is_new = loader is None
+            if loader is None:
+                loader = self._loaders[statement] = self._psycopg.adapt.Transformer(self._cursor)
+            loader.set_pgresult(result, set_loaders=is_new)
+            rows: Rows = loader.load_rows(0, count, tuple)
+            return rows
+        if result.status == self._psycopg.pq.ExecStatus.FATAL_ERROR:
+            raise self._psycopg.errors.error_from_result(result, self._encoding)
+        return []
