@@ -20,7 +20,7 @@ from project.standins.gateway import Card
 from tests.support.cluster import current_database_url, wait_until
 from tests.support.servers import HOST, free_port
 
-pytestmark = [pytest.mark.cluster, pytest.mark.slow]
+pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.urls("project.urls")]
 
 
 class Demo:
