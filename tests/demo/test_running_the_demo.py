@@ -12,7 +12,8 @@ from urllib.request import urlopen
 import psutil
 import pytest
 from django.conf import settings
-from django.contrib.auth import authenticate
+from django.contrib.auth.hashers import PBKDF2PasswordHasher
+from django.contrib.auth.models import User
 from django.core.management import call_command
 
 from project.shop.models import Order
@@ -79,7 +80,8 @@ def start(tmp_path):
 def test_seeded_orders_run_by_themselves_and_a_retry_finishes_one(start, transactional_db):
     demo = start(free_port(), current_database_url())
     username, password = demo.login()
-    operator = authenticate(username=username, password=password)
+    operator = User.objects.get(username=username)
+    assert PBKDF2PasswordHasher().verify(password, operator.password)
 
     order = wait_until(Order.objects.failed().filter(card=Card.OUTAGE).first, 90)
     order.retry(by=operator)
