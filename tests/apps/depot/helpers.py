@@ -1,0 +1,46 @@
+"""Ways to put the depot's records into the situations that operators meet."""
+
+import io
+import os
+
+from django.core.management import call_command
+from django.db.models import F
+
+from tests.apps.core import script
+from tests.apps.depot.models import Parcel
+from workflows.engine import leases
+from workflows.models import Job
+from workflows.models.identity import all_rows
+from workflows.testing import drain
+
+
+def workflows(*arguments):
+    """Runs `manage.py workflows`, and returns what it printed."""
+    out = io.StringIO()
+    call_command("workflows", *map(str, arguments), stdout=out, stderr=io.StringIO())
+    return out.getvalue()
+
+
+def by_sql(record, **columns):
+    all_rows(type(record), "default").filter(pk=record.pk).update(**columns)
+
+
+def parcels(count, **fields):
+    return Parcel.objects.bulk_create([Parcel(**fields) for _ in range(count)])
+
+
+def failed_parcels(count, error=None, **fields):
+    script.plan("weigh", *[error or ValueError("the scale is off")] * count)
+    made = parcels(count, **fields)
+    drain()
+    return made
+
+
+def age_jobs(seconds):
+    Job.objects.update(due=F("due") - seconds)
+
+
+def live_worker():
+    worker = leases.new_worker_id()
+    leases.register("default", worker, os.getpid())
+    return worker
