@@ -1,5 +1,6 @@
 """The abstract `Workflow`, and the engine's tables. They live in each record's own database."""
 
+from workflows.models.batches import Batch, BatchPart
 from workflows.models.events import Event
 from workflows.models.failures import Failure
 from workflows.models.history import History, Trigger
@@ -9,6 +10,8 @@ from workflows.models.queryset import Status, WorkflowManager, WorkflowQuerySet
 from workflows.models.workflow import Workflow
 
 __all__ = [
+    "Batch",
+    "BatchPart",
     "Event",
     "Execution",
     "Failure",

@@ -1,0 +1,68 @@
+"""What a bulk action is aimed at, cut into parts that each fit one short transaction."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from django.db.models import Max, QuerySet
+
+from workflows.definition import registry
+from workflows.models import Failure
+from workflows.models.identity import all_rows, record_key
+
+SIZE = 100
+_PAGE = 10_000
+
+
+class Item(NamedTuple):
+    """A record, and what must still hold for it to be touched."""
+
+    key: str
+    # One of these failures is still open.
+    failures: Sequence[int] | None = None
+    # It is still at this version.
+    version: int | None = None
+
+
+class Part(NamedTuple):
+    db: str
+    label: str
+    items: Sequence[Item]
+
+
+def of_failures(querysets: Iterable[QuerySet[Failure]]) -> Iterator[Part]:
+    """The records of these failures, oldest first. None that opens meanwhile is included."""
+    for failures in querysets:
+        newest = Failure.objects.using(failures.db).aggregate(id=Max("id"))["id"] or 0
+        for page in _pages(failures.filter(pk__lte=newest), "model", "record"):
+            found: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+            for pk, label, key in page:
+                found[label][key].append(pk)
+            for label, records in found.items():
+                yield from _cut(failures.db, label, [Item(*one) for one in records.items()])
+
+
+def of_records(queryset: Any, versions: Mapping[str, int] | None = None) -> Iterator[Part]:
+    """Each record at its present version, or at the one that `versions` has for `str(pk)`."""
+    db, model, seen = queryset.write_db, queryset.model, versions or {}
+    *heirs, own = registry.family(model)
+    for page in _pages(queryset.using(db), "state_version"):
+        left = {pk: seen.get(str(pk), version) for pk, version in page}
+        for graph in [*heirs, own]:
+            rows = all_rows(graph.model, db).filter(pk__in=list(left))
+            pks = list(left if graph is own else rows.values_list("pk", flat=True))
+            items = [Item(record_key(model, pk, db), None, left.pop(pk)) for pk in pks]
+            yield from _cut(db, graph.label, items)
+
+
+def _pages(queryset: Any, *columns: str) -> Iterator[list[Any]]:
+    rows = queryset.order_by("pk").values_list("pk", *columns)
+    page = list(rows[:_PAGE])
+    while page:
+        yield page
+        page = list(rows.filter(pk__gt=page[-1][0])[:_PAGE]) if len(page) == _PAGE else []
+
+
+def _cut(db: str, label: str, items: Sequence[Item]) -> Iterator[Part]:
+    for start in range(0, len(items), SIZE):
+        yield Part(db, label, items[start : start + SIZE])
