@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 from django.core import serializers
-from django.db import transaction
+from django.db import DatabaseError, connection, transaction
 from django.db.models import F
 from django.db.models.signals import post_save
 from django.forms import modelform_factory
@@ -184,3 +184,10 @@ def test_a_model_form_offers_no_state_and_starts_the_run():
     purchase = form.save()
     purchase.full_clean()
     assert purchase.workflow.status == "running"
+
+
+def test_a_missing_migration_is_named_as_the_cure():
+    with connection.cursor() as cursor:
+        cursor.execute("DROP TABLE workflows_job")
+    with pytest.raises(DatabaseError, match=r"manage\.py migrate"):
+        Purchase.objects.create()

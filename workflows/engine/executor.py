@@ -21,9 +21,10 @@ from workflows.errors import ErrorInfo, capture
 from workflows.models import Execution
 from workflows.models.identity import all_rows
 from workflows.store import hints, jobs, records, rows, workers
+from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
 from workflows.store.session import session_of
-from workflows.store.transaction import Transaction, is_conflict, run
+from workflows.store.transaction import Transaction, run
 
 logger = logging.getLogger("workflows")
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from django.db import DatabaseError, Error, connections, transaction
 
+from workflows.store.faults import explain, is_conflict  # noqa: F401
 from workflows.store.session import session_of
 from workflows.store.statement import Query, Rows, Statement
 
@@ -26,18 +27,11 @@ _TAKE_WRITE_LOCK = Statement("UPDATE workflows_pause SET step = step WHERE 0")
 
 def run(db: str, *queries: Query) -> list[Rows]:
     """Runs the queries in whatever transaction is open."""
-    return session_of(connections[db]).run(queries)
-
-
-def is_conflict(error: BaseException | None) -> bool:
-    """Whether the database broke off a sound transaction because it met another."""
-    while error is not None and not isinstance(error, DatabaseError):
-        error = error.__cause__
-    cause = error and error.__cause__
-    code = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
-    return code in ("40001", "40P01") or getattr(cause, "sqlite_errorname", "").startswith(
-        ("SQLITE_BUSY", "SQLITE_LOCKED")
-    )
+    try:
+        return session_of(connections[db]).run(queries)
+    except DatabaseError as error:
+        explain(error)
+        raise
 
 
 class Transaction:
@@ -158,6 +152,7 @@ class Transaction:
                 del self.connection.run_on_commit[self._hooks_before :]
 
     def _abort(self, error: BaseException) -> None:
+        explain(error)
         with suppress(self.connection.Database.Error):
             self.session.interrupt()
         if self._atomic is not None:
