@@ -35,6 +35,8 @@ def parked():
     alarm = apps.get_model("flows", "Alarm")
     alarm.objects.create(pk=ORIGINAL, due=timezone.now() + timedelta(days=30))
     _multiply(alarm)
+    timers = apps.get_model("workflows", "Job").objects
+    harness.expect("timers", timers.count(), SPEC.sized(MILLION))
 
 
 def _multiply(model):
