@@ -1,0 +1,212 @@
+"""The workflows that run under the faults. Each record follows its `plan`."""
+
+import time
+
+from django.db import models, transaction
+
+from tests.chaos.app import gateway
+from workflows import (
+    Again,
+    End,
+    Every,
+    Fail,
+    Poll,
+    Rate,
+    Retry,
+    Review,
+    Route,
+    Timeout,
+    Wait,
+    connector,
+    step,
+    transition,
+)
+from workflows.models import Workflow
+
+THRICE = Retry(max_attempts=3, initial_interval=0.05)
+PARCELS = 3
+BOOKINGS_AT_ONCE = 3
+BOOKING_TIME_LIMIT = 1
+NOTICES = Rate(10, 0.5)
+
+
+class Planned(Exception):
+    """A failure that the record's plan asks for."""
+
+
+class Write(models.Model):
+    """A row that a handler wrote. No constraint stops the same one from being committed twice."""
+
+    record = models.IntegerField()
+    name = models.TextField()
+    # Which of the record's writes of that name it is meant to be.
+    instance = models.TextField()
+    key = models.TextField()
+
+
+class Run(Workflow):
+    plan = models.JSONField()
+    writes = models.IntegerField(default=0)
+    receipt = models.TextField(default="")
+
+    class Meta:
+        abstract = True
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        # Whatever was committed before this moment, the engine could know when it made the call.
+        self.loaded_at = time.time()
+
+    def write(self, name, ctx=None, instance=""):
+        key = ctx.idempotency_key if ctx else ""
+        Write.objects.create(record=self.pk, name=name, instance=str(instance), key=key)
+        self.writes += 1
+        if ctx and self.plan["watched"]:
+            gateway.tell("mark", self, "in a step")
+            transaction.on_commit(lambda: gateway.tell("mark", self, "after a commit"))
+
+    def fail_as_planned(self, ctx):
+        # An operator's retry is a later visit, and succeeds.
+        if self.state_version == 1 and ctx.attempt <= self.plan["failing_attempts"]:
+            raise Planned(f"Attempt {ctx.attempt} fails.")
+
+
+def is_paid(record):
+    """A route's condition, so it runs in the commit that applies the charge's result."""
+    failing = record.plan["failing_commits"]
+    if failing or record.plan["watched"]:
+        earlier = gateway.tell("applying", record, record.receipt)
+        if earlier < failing:
+            raise Planned("The commit fails.")
+    return bool(record.receipt)
+
+
+class Order(Run):
+    parcels = models.IntegerField(default=0)
+
+    @step(
+        next=[Route("approval", when=lambda order: order.plan["approval"] is not None), "charge"],
+        retry=THRICE,
+    )
+    def reserve(self, ctx):
+        self.write("reserve", ctx)
+        self.fail_as_planned(ctx)
+
+    @reserve.compensation
+    def release(self, ctx):
+        self.write("release", ctx)
+
+    approval = Wait(timers=[Every(0.3, "remind", until=1), Timeout(after=1.3, to="expired")])
+
+    def remind(self, ctx):
+        self.write("remind", ctx, ctx.polls)
+
+    @transition(source="approval", target="charge")
+    def approve(self):
+        self.write("approve")
+
+    @connector(next=[Route("confirmation", when=is_paid)], retry=THRICE, on_error="triage")
+    def charge(self, ctx):
+        self.receipt = gateway.call("charge", self, ctx)
+
+    @charge.compensation
+    def refund(self, ctx):
+        gateway.call("refund", self, ctx)
+
+    @step(next="abandoned")
+    def triage(self, ctx):
+        self.write("triage", ctx, self.state_version)
+        if not ctx.error.exception.endswith("Declined"):
+            return Fail("The payment needs a look.")
+
+    confirmation = Wait(timers=[Timeout(after=3, to="abandoned")])
+
+    @transition(source="confirmation", target="pack", manual=False)
+    def confirm(self, event):
+        self.write("confirm", instance=event)
+
+    # It leaves the state as it is, so only its key keeps it from being applied again.
+    @transition(source=["approval", "confirmation"], manual=False)
+    def annotate(self, event):
+        self.write("annotate", instance=event)
+
+    # It follows itself, so the state alone does not tell one visit from the next.
+    @step(next=[Route("pack", when=lambda order: order.parcels < PARCELS), "shipped"])
+    def pack(self, ctx):
+        self.write("pack", ctx, self.parcels)
+        self.parcels += 1
+
+    shipped = End()
+    expired = End(success=False)
+
+
+class Booking(Run):
+    answers = models.IntegerField(default=0)
+
+    @step(next="charge", retry=THRICE)
+    def reserve(self, ctx):
+        self.write("reserve", ctx)
+        self.fail_as_planned(ctx)
+
+    @reserve.compensation
+    def release(self, ctx):
+        self.write("release", ctx)
+
+    @connector(
+        next=[Route("ask", when=is_paid)],
+        retry=THRICE,
+        on_error="review",
+        concurrency=BOOKINGS_AT_ONCE,
+        time_limit=BOOKING_TIME_LIMIT,
+    )
+    async def charge(self, ctx):
+        self.receipt = await gateway.acall("charge", self, ctx)
+
+    @charge.compensation
+    async def refund(self, ctx):
+        await gateway.acall("refund", self, ctx)
+
+    review = Review()
+
+    @transition(source="review", target="charge")
+    def resubmit(self):
+        self.write("resubmit", instance=self.state_version)
+
+    @connector(next="notify", retry=THRICE, poll=Poll(0.1, 4, "abandoned"))
+    def ask(self, ctx):
+        gateway.call("ask", self, ctx, self.answers)
+        self.answers += 1
+        if self.answers < self.plan["polls"]:
+            return Again()
+
+    @connector(next="booked", retry=THRICE, rate=NOTICES)
+    def notify(self, ctx):
+        gateway.call("notify", self, ctx)
+
+    booked = End()
+
+
+class Donation(Run):
+    """Nothing undoes its charge, so one that is not applied has to reach the inbox."""
+
+    deadline = models.DateTimeField(null=True)
+
+    @connector(
+        next=[Route("thank", when=lambda gift: is_paid(gift) and not gift.plan["unroutable"])],
+        retry=Retry(max_attempts=None, initial_interval=0.05, backoff_coefficient=1),
+        on_error="written_off",
+        timers=[Timeout(at="deadline", to="expired")],
+    )
+    def charge(self, ctx):
+        self.receipt = gateway.call("charge", self, ctx)
+
+    @step(next="thanked")
+    def thank(self, ctx):
+        self.write("thank", ctx)
+
+    thanked = End()
+    expired = End(success=False)
+    written_off = End(success=False)
+
+
+WORKFLOWS = {model.__name__: model for model in (Order, Booking, Donation)}
