@@ -1,10 +1,12 @@
 """Cheap looks at whole tables: an index probe a lane or a state, however many rows there are."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.db import router
 from django.db.models import Exists, Model, OuterRef, QuerySet, TextField
 from django.db.models.functions import Cast
@@ -77,6 +79,15 @@ def own_rows(records: QuerySet[Any]) -> QuerySet[Any]:
     for heir in registry.family(records.model)[:-1]:
         records = records.filter(~Exists(QuerySet(heir.model).filter(pk=OuterRef("pk"))))
     return records
+
+
+def primary_keys(graph: Graph, keys: Iterable[str]) -> list[Any]:
+    """The primary keys that these texts stand for. A damaged one stands for none."""
+    found, field = [], graph.model._meta.pk
+    for key in keys:
+        with suppress(ValidationError):
+            found.append(field.to_python(key))
+    return found
 
 
 def has(table: type[Model], label: str, **conditions: Any) -> Exists:
