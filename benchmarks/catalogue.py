@@ -48,7 +48,7 @@ ITSELF = {"against": (), "judged_as": "figure"}
 WORKLOADS = {
     "backlog": Workload(
         "throughput:backlog",
-        {"runs": 1000},
+        {"runs": 1500},
         RIVALS | BARE,
         [
             Row("Backlog of three-step runs (baseline: bare writes)", "steps/s", at_least=2),
@@ -141,7 +141,7 @@ WORKLOADS = {
     ),
     "parked-claim": Workload(
         "throughput:backlog",
-        {"runs": 1000},
+        {"runs": 1500},
         PARKED,
         [
             Row(
