@@ -334,3 +334,11 @@ def test_two_thousand_attempts_neither_overflow_nor_fill_the_history():
     assert stubborn.workflow.attempt == 2001
     assert stubborn.workflow.history.count() == 101
     assert stubborn.workflow.history.last().attempt == 2000
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_steps_transaction_is_a_real_one_to_the_driver_too():
+    plan("reserve", lambda _: list(Reservation.objects.select_for_update().iterator()) and None)
+    purchase = Purchase.objects.create()
+    drain(raise_errors=True)
+    assert fresh(purchase).state == "paid"

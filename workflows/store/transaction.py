@@ -91,6 +91,9 @@ class Transaction:
         except BaseException as error:
             self._abort(error)
             raise
+        if self._atomic is None:
+            # Only now, or psycopg would send a BEGIN of its own. Its setter refuses from here on.
+            self.session.raw._autocommit = False
         return self
 
     def _enter_atomic(self, atomic: transaction.Atomic) -> list[Query]:
@@ -169,7 +172,8 @@ class Transaction:
             connection.close()
 
     def _set_open(self, is_open: bool) -> None:
-        """What `Atomic` notes on the connection. The driver stays in autocommit mode."""
+        """What `Atomic` notes on the connection."""
+        self.session.raw._autocommit = True
         connection = self.connection
         connection.in_atomic_block = is_open
         connection.autocommit = not is_open
