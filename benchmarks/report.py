@@ -70,13 +70,14 @@ def _settings(table):
     return "; ".join([general or "the defaults", *special])
 
 
-def conditions(arguments, tuning, server):
+def conditions(arguments, tuning, server, disturbed):
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = psutil.virtual_memory().total / 2**30
     facts = [
         f"Medians and ranges. Interleaved rounds: {arguments.rounds}. Scale: {arguments.scale:g}.",
         f"{model[1] if model else platform.machine()}, {psutil.cpu_count()} cores,"
         f" {memory:.0f} GiB, shared by the workers and the database.",
+        f"{sum(disturbed)} of {len(disturbed)} measurements began while other work kept it busy.",
         f"{server}.",
         f"Python {platform.python_version()}, "
         + ", ".join(f"{package} {version(package)}" for package in PACKAGES)

@@ -97,6 +97,7 @@ def run_workload(runner, name, arguments, tuning):
                 figures = runner.measure(workload, case, options, settings, profile)
                 results[column].append(figures)
                 outcome = ", ".join(f"{report.number(v)} {k}" for k, v in figures.items())
+                outcome += " (the machine was busy)" if runner.disturbed[-1] else ""
             except TrialFailedError as error:
                 outcome = f"FAILED\n{error}"
             took = time.monotonic() - began
@@ -125,7 +126,8 @@ def main():
         runner = Runner(postgres, pooler, Path(directory), arguments.scale)
         results = {n: run_workload(runner, n, arguments, tuning) for n in arguments.workloads}
     results = {name: columns for name, columns in results.items() if columns}
-    print(report.table(results), report.conditions(arguments, tuning, server), sep="\n\n")
+    conditions = report.conditions(arguments, tuning, server, runner.disturbed)
+    print(report.table(results), conditions, sep="\n\n")
     succeeded = [len(rounds) for columns in results.values() for rounds in columns.values()]
     if failures := len(succeeded) * arguments.rounds - sum(succeeded):
         sys.exit(f"{failures} measurements failed, and are left out of the table.")

@@ -10,7 +10,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from benchmarks.spec import Spec
+
+BUSY_CORES = 0.5
 
 
 class TrialFailedError(Exception):
@@ -22,6 +26,8 @@ class Runner:
         self.postgres, self.pooler, self.directory, self.scale = postgres, pooler, directory, scale
         self._templates = {}
         self._trials = 0
+        # For each measurement, whether something else was using the machine as it began.
+        self.disturbed = []
 
     def measure(self, workload, case, options, tuning, profile):
         kind = "sqlite" if workload.database == "sqlite" else "postgresql"
@@ -33,6 +39,7 @@ class Runner:
         else:
             # This strategy ends with a checkpoint, so no trial pays for the writes of another.
             self._execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY FILE_COPY")
+        self.disturbed.append(psutil.cpu_percent(0.1) / 100 * psutil.cpu_count() > BUSY_CORES)
         try:
             return self._run(
                 f"workloads.{workload.function}",
