@@ -1,8 +1,10 @@
 """The promises, each as a function that yields its violations. None of them asks the engine."""
 
 from collections import Counter
+from itertools import pairwise
 
-from tests.chaos.app.models import BOOKING_TIME_LIMIT, BOOKINGS_AT_ONCE, NOTICES, PARCELS
+from tests.chaos import loads
+from tests.chaos.app.models import BOOKINGS_AT_ONCE, NOTICES, PARCELS
 from tests.chaos.evidence import grouped
 from tests.chaos.service import CALLS, receipt_for
 
@@ -97,8 +99,19 @@ def _results_are_replayed(story, evidence):
 @promise_to_each_record("a repeated call has its first key")
 def _repeats_keep_their_key(story, evidence):
     for name, calls in grouped(calls_of(story), lambda call: (call.operation, call.round)).items():
-        if len(keys := {call.key for call in calls}) > 1:
-            yield f"{name} was called under {sorted(keys)}"
+        tries = list(grouped(sorted(calls, key=lambda call: call.loaded), lambda c: c.key).values())
+        for earlier, later in pairwise(tries):
+            if not _starts_anew(story, earlier, later[0]):
+                yield f"{name} was called under {earlier[0].key}, and then under {later[0].key}"
+
+
+def _starts_anew(story, earlier, call):
+    """After a definite refusal, a transition of the workflow's own asks for a new execution."""
+    return all(one.treatment in ("declined", "busy") for one in earlier) and any(
+        earlier[0].loaded < entry.occurred_at.timestamp() < call.began
+        for entry in story.history
+        if entry.transition == "resubmit"
+    )
 
 
 @promise("no key serves two records, or two executions")
@@ -225,29 +238,12 @@ def _calls_last(story, evidence):
 
 @promise("concurrency and rate limits hold")
 def _limits_hold(evidence):
-    bookings = [story for story in evidence.stories if story.plan["workflow"] == "Booking"]
-    struck = grouped(((pid, f) for f in evidence.faults for pid in f.pids), lambda pair: pair[0])
-
-    def is_sound(call):
-        """A dead worker's call is over, and nothing can hold back that of one that thaws."""
-        end = call.answered or call.began
-        return not any(f.began <= end and call.began <= f.ended + 1 for _, f in struck[call.pid])
-
-    calls = [call for story in bookings for call in calls_of(story) if is_sound(call)]
-    edges = []
-    for call in calls:
-        if call.operation in ("charge", "refund") and call.answered:
-            end = min(call.answered, call.loaded + BOOKING_TIME_LIMIT)
-            edges += [(call.began, 1, call), (end, -1, call)] if end > call.began else []
-    open_calls = 0
-    for _, change, call in sorted(edges, key=lambda edge: edge[:2]):
-        open_calls += change
-        if change > 0 and open_calls > BOOKINGS_AT_ONCE:
-            yield f"Booking {call.record}: its {call.operation} made {open_calls} calls at once"
-    notices = sorted((call for call in calls if call.operation == "notify"), key=lambda c: c.began)
-    for first, last in zip(notices, notices[NOTICES.count :], strict=False):
-        if (span := last.began - first.began) < NOTICES.per:
-            yield f"Booking {last.record}: its notice made {NOTICES.count + 1} in {span:.3f} s"
+    for call, count in loads.at_once(evidence):
+        if count > BOOKINGS_AT_ONCE:
+            yield f"Booking {call.record}: its {call.operation} made {count} calls at once"
+    for call, count in loads.in_a_period(evidence):
+        if count > NOTICES.count:
+            yield f"Booking {call.record}: its notice made {count} in {NOTICES.per} s"
 
 
 @promise("callers meet no error but a refusal or an outage")

@@ -131,7 +131,7 @@ class Faults:
         match verb:
             case "kill" if victim == "cluster":
                 cluster.kill()
-                return cluster.start
+                return lambda: _start(cluster)
             case "kill":
                 _signal(cluster, fault.pids, signal.SIGKILL)
             case "stop":
@@ -161,7 +161,7 @@ class Faults:
 
     def _start_when_stopped(self, cluster):
         self.problems += stopping_problems(cluster)
-        cluster.start()
+        _start(cluster)
 
     def _thaw(self, cluster, pids, after):
         time.sleep(after)
@@ -201,6 +201,16 @@ def stopping_problems(cluster, patience=60):
     finally:
         cluster.kill()
     return [f"A cluster that was asked to stop exited with {code}."] if code else []
+
+
+def _start(cluster, tries=10):
+    """As a supervisor would: a qcluster exits if it cannot reach its broker when it starts."""
+    try:
+        cluster.start()
+    except RuntimeError as error:
+        if tries == 1 or "OperationalError" not in str(error):
+            raise
+        _start(cluster, tries - 1)
 
 
 def _is_in(cluster, pid):

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from tests.chaos import loads
+from tests.chaos.app.models import BOOKINGS_AT_ONCE, NOTICES
 from tests.chaos.audit import SETBACKS, calls_of
 
 EXAMPLES = 3
@@ -27,6 +29,10 @@ def figures(evidence):
         "connector calls": len(calls),
         "calls repeated under one key": len(calls) - len({call.key for call in calls}),
         "of those, within one attempt": unrefused.total() - len(unrefused),
+        "most limited calls": {
+            f"at once (limit {BOOKINGS_AT_ONCE})": _peak(loads.at_once(evidence)),
+            f"in a period (limit {NOTICES.count})": _peak(loads.in_a_period(evidence)),
+        },
         "results journaled": len(evidence.journaled),
         "charges": len(charges),
         "charges refunded": sum(key in evidence.refunds for key in charges),
@@ -34,6 +40,10 @@ def figures(evidence):
         "events": _tally(deed.answer for deed in deeds if deed.event),
         "operators' calls": _tally(deed.name for deed in deeds if not deed.event),
     }
+
+
+def _peak(counted):
+    return max((count for _, count in counted), default=0)
 
 
 def _tally(names):

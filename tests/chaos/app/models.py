@@ -25,9 +25,9 @@ from workflows.models import Workflow
 
 THRICE = Retry(max_attempts=3, initial_interval=0.05)
 PARCELS = 3
-BOOKINGS_AT_ONCE = 3
-BOOKING_TIME_LIMIT = 1
-NOTICES = Rate(10, 0.5)
+BOOKINGS_AT_ONCE = 8
+BOOKING_TIME_LIMIT = 0.6
+NOTICES = Rate(12, 0.5)
 
 
 class Planned(Exception):
