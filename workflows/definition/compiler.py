@@ -2,15 +2,19 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from workflows.definition.declarations import End, Review, State, Step, Timeout, Timer, Transition
 from workflows.definition.graph import ABANDONED, FAILED, Edge, Graph, Kind, Task, Via, lane_name
 from workflows.policy import Retry
 
+# In `_workflow_replaced`, where the class had nothing of its own under the name.
+INHERITED = object()
+
 
 def compile_graph(model: Any) -> Graph:
-    members = _members(model)
+    members = members_of(model)
     declared = tuple(
         (attribute, str(member.name or attribute), member)
         for attribute, member in members.items()
@@ -39,20 +43,51 @@ def compile_graph(model: Any) -> Graph:
             *_transition_edges(transitions, states),
             *_plain_edges(members, states, model.state_field),
         ),
-        tasks={task.lane: task for task in _tasks(label, states, members)},
+        tasks={task.lane: task for task in _tasks(model, label, states, members)},
     )
 
 
-def _members(model: type) -> dict[str, Any]:
+def members_of(model: type) -> dict[str, Any]:
     """Attributes in the order written, bases first. An override keeps its base's place."""
     members: dict[str, Any] = {}
+    for name, member in _definitions(model):
+        inherited = members.get(name)
+        # A plain method over a step or a transition changes its code, and it remains one.
+        if not inspect.isfunction(member) or _is_transition(member):
+            members[name] = member
+        elif isinstance(inherited, Step):
+            members[name] = replace(inherited, handler=member)
+        elif not _is_transition(inherited):
+            members[name] = member
+    return members
+
+
+def compensations_of(model: type) -> dict[str, str]:
+    """For each compensation's attribute, the name of the handler that it undoes."""
+    undoes: dict[str, str] = {}
+    for name, member in _definitions(model):
+        if not inspect.isfunction(member):
+            undoes.pop(name, None)
+        elif hasattr(member, "_workflow_undoes"):
+            undoes[name] = member._workflow_undoes
+    return undoes
+
+
+def written_as(model: type, name: str) -> Any:
+    return [member for attribute, member in _definitions(model) if attribute == name][-1]
+
+
+def _definitions(model: type) -> Iterator[tuple[str, Any]]:
+    """As written, without the copies that `fsm.install` has put in their place."""
     for base in reversed(model.__mro__):
         for name, member in vars(base).items():
-            # A plain method over a transition wraps it through `super()`; it is still one.
-            wraps_transition = _is_transition(members.get(name)) and inspect.isfunction(member)
-            if not wraps_transition or _is_transition(member):
-                members[name] = member
-    return members
+            written = vars(base).get("_workflow_replaced", {}).get(name, member)
+            if written is not INHERITED:
+                yield name, written
+
+
+def is_collection(value: object) -> bool:
+    return isinstance(value, list | tuple | set | frozenset)
 
 
 def _is_transition(member: object) -> bool:
@@ -67,7 +102,8 @@ def _timers(state: State) -> list[Timer]:
 def _own_edges(name: str, state: State) -> Iterator[Edge]:
     if isinstance(state, Step):
         yield from (Edge(name, route.to, Via.NEXT, when=route.when) for route in state.next)
-        yield from (Edge(name, str(target), Via.GOTO) for target in state.goto)
+        if is_collection(state.goto):
+            yield from (Edge(name, str(target), Via.GOTO) for target in state.goto)
         if then := getattr(state.poll, "then", None):
             yield Edge(name, str(then), Via.POLL)
         if state.on_error:
@@ -104,12 +140,10 @@ def _plain_edges(
                 yield from (Edge(source, str(to), Via.PLAIN, name) for to in targets if to)
 
 
-def _tasks(label: str, states: Mapping[str, State], members: Mapping[str, Any]) -> Iterator[Task]:
-    undoing = {
-        member._workflow_undoes: member
-        for member in members.values()
-        if inspect.isfunction(member) and hasattr(member, "_workflow_undoes")
-    }
+def _tasks(
+    model: type, label: str, states: Mapping[str, State], members: Mapping[str, Any]
+) -> Iterator[Task]:
+    undoing = {step: members[name] for name, step in compensations_of(model).items()}
     for name, state in states.items():
         if isinstance(state, Step):
             yield _step_task(label, name, state, Kind.STEP, state.handler)

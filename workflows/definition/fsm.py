@@ -8,6 +8,7 @@ import django_fsm
 from django.contrib.auth import get_permission_codename
 
 from workflows.definition import routing
+from workflows.definition.compiler import INHERITED, is_collection, written_as
 from workflows.definition.declarations import Transition
 from workflows.definition.decorators import entry_point
 from workflows.definition.graph import ABANDONED, FAILED, Graph, Via
@@ -37,6 +38,7 @@ def install(graph: Graph) -> Mapping[str, Callable[..., Any]]:
     bare["abandon"] = _built_in(
         graph, "abandon", ABANDONED, lambda record: not graph.is_end(record.workflow.state)
     )
+    model._workflow_replaced = {name: vars(model).get(name, INHERITED) for name in bare}
     for name, method in bare.items():
         setattr(model, name, _public(model, name, method))
     for source, target in _automatic_moves(graph):
@@ -74,7 +76,7 @@ def _manual(graph: Graph, name: str, declared: Transition) -> Any:
         declared.method,
         list(dict.fromkeys(declared.sources)),
         target,
-        conditions=list(declared.conditions),
+        conditions=list(declared.conditions) if is_collection(declared.conditions) else [],
         permission=permission if declared.manual else _nobody,
         custom=dict(declared.custom),
     )
@@ -112,8 +114,7 @@ def _transition(
 
 def _public(model: Any, name: str, bare: Any) -> Any:
     """What the model has under `name`, in a copy that django-fsm knows as that transition."""
-    written = getattr(model, name)
-    written = getattr(written, "_workflow_written", written)
+    written = written_as(model, name)
     if declared := getattr(written, "_workflow_transition", None):
         public = entry_point(declared)
     else:
@@ -122,5 +123,5 @@ def _public(model: Any, name: str, bare: Any) -> Any:
         def public(record: Any, /, *args: Any, **kwargs: Any) -> Any:
             return written(record, *args, **kwargs)
 
-    public.__dict__.update(bare.__dict__, __wrapped__=written, _workflow_written=written)
+    public.__dict__.update(bare.__dict__, __wrapped__=written)
     return public

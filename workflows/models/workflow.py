@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar, Self
 
+from django.core.checks import CheckMessage
 from django.core.exceptions import FieldDoesNotExist
 from django.db import connections, models
 from django.db.models.signals import class_prepared, post_delete
@@ -14,7 +15,7 @@ from django_fsm.signals import post_transition
 
 from workflows.definition import fsm, registry
 from workflows.definition.compiler import compile_graph
-from workflows.definition.declarations import Transition
+from workflows.definition.declarations import Step, Transition
 from workflows.definition.graph import Graph, Via
 from workflows.exceptions import StaleRecord
 from workflows.models import seam, snapshot
@@ -22,6 +23,9 @@ from workflows.models.fields import StateField
 from workflows.models.handle import Handle
 from workflows.models.identity import database_of
 from workflows.models.queryset import WorkflowManager
+
+# `workflows.checks`, which is a layer above, puts itself here.
+model_checks: list[Callable[[Graph], list[CheckMessage]]] = []
 
 
 class Workflow(models.Model):
@@ -61,6 +65,10 @@ class Workflow(models.Model):
         abstract = True
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
+        # Django sets this on whatever is called `save` or `delete`, and a step is frozen.
+        for member in vars(cls).values():
+            if isinstance(member, Step):
+                vars(member)["alters_data"] = True
         super().__init_subclass__(**kwargs)
         owners = [base for base in cls.__mro__ if "state" in vars(base)]
         if cls.state_field != "state" and owners == [Workflow]:
@@ -113,6 +121,13 @@ class Workflow(models.Model):
 
     def _call_transition(self, declared: Transition, args: Any, kwargs: Any) -> Any:
         return seam.operations().transition(self, declared, args, kwargs)
+
+    @classmethod
+    def check(cls, **kwargs: Any) -> list[CheckMessage]:
+        found = super().check(**kwargs)
+        if cls._meta.abstract or cls._meta.swapped:
+            return found
+        return [*found, *(one for check in model_checks for one in check(cls._workflow_graph))]
 
     @classmethod
     def from_db(cls, db: str | None, field_names: Any, values: Any, **kwargs: Any) -> Self:
