@@ -15,9 +15,16 @@ NAME_LIMIT = 200
 _MOST_FRAMES = 60
 _MOST_CHAINED = 8
 # Text is masked before its last cut, so that a cut never leaves half a credential readable.
-_MASKING_MARGIN = 4_000
+_MASKING_MARGIN = 20_000
 
-_VARYING = re.compile(r"[^\s@]{1,64}@\S+|\b[a-z]{2,8}_(?=[a-z]{0,40}[A-Z])\w{8,}|[\w.,:-]+")
+_ADDRESS = r"[\w.+-]{1,64}@[\w.-]+"
+# Such as a payment service's cus_NffrFeUfNV, which need hold no digit.
+_PREFIXED_ID = r"\b[a-z]{2,8}_(?=[a-z]{0,40}[A-Z])\w{8,}"
+_UUID = r"\b[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\b"
+_VARYING = re.compile(rf"{_ADDRESS}|{_UUID}|{_PREFIXED_ID}|\b(?=[^\W\d]*\d)\w+")
+# One number, date or list of ids, whatever its sign and however many parts it has.
+_PARTS = re.compile(r"-?#(?:[.,:/+ -]{1,2}#)*")
+_SHAPE_LIMIT = 500
 
 
 @dataclass(frozen=True)
@@ -35,19 +42,15 @@ class ErrorInfo:
     @property
     def fingerprint(self) -> str:
         """Equal for errors whose messages differ only in ids, addresses and numbers."""
-        shape = _VARYING.sub(_placeholder, self.message[:1000].partition("\n")[0])
-        return hashlib.sha256(f"{self.exception}\n{shape}".encode()).hexdigest()[:16]
-
-
-def _placeholder(match: re.Match[str]) -> str:
-    word = match[0]
-    is_id = "@" in word or ("_" in word and not word.islower() and not word.isupper())
-    return "#" if is_id or any(character.isdigit() for character in word) else word
+        line = self.message[:MESSAGE_LIMIT].strip().partition("\n")[0]
+        shape = _PARTS.sub("#", _VARYING.sub("#", line))[:_SHAPE_LIMIT]
+        named = f"{self.exception}\n{shape}".encode(errors="replace")
+        return hashlib.sha256(named).hexdigest()[:16]
 
 
 def capture(error: BaseException, step_name: str) -> ErrorInfo:
     return ErrorInfo(
-        message=_message(error) or _name(error),
+        message=shown(str, error).strip() or _name(error),
         step_name=step_name,
         exception=_name(error),
         traceback=storable(_safely(lambda: _traceback(error, _MOST_CHAINED)), TRACEBACK_LIMIT),
@@ -57,8 +60,13 @@ def capture(error: BaseException, step_name: str) -> ErrorInfo:
 def storable(text: str, limit: int = MESSAGE_LIMIT) -> str:
     """`text` with credentials masked, at most `limit` long, and with no NUL or lone surrogate."""
     roomy = _cut(text, limit + 2 * _MASKING_MARGIN)
-    masked = _safely(lambda: mask(roomy)).replace("\0", "\\x00")
+    masked = _safely(lambda: mask(roomy), "hidden, as masking it failed").replace("\0", "\\x00")
     return _cut(masked.encode("utf-8", "backslashreplace").decode(), limit)
+
+
+def shown(show: Callable[[object], str], value: object) -> str:
+    """`str` or `repr` of anything, made storable."""
+    return storable(_safely(lambda: show(value)))
 
 
 def _cut(text: str, limit: int) -> str:
@@ -69,19 +77,22 @@ def _cut(text: str, limit: int) -> str:
     return text[:half] + gap + text[-half:]
 
 
-def _safely(produce: Callable[[], str]) -> str:
+def _safely(produce: Callable[[], str], otherwise: str = "unprintable") -> str:
     try:
-        return produce()
+        # A plain `str`, since a subclass's methods may raise too.
+        return str.__str__(produce())
     except BaseException as problem:
-        return f"<unprintable: {type(problem).__name__}>"
+        return f"<{otherwise}: {type(problem).__name__}>"
 
 
 def _name(error: BaseException) -> str:
-    return storable(f"{type(error).__module__}.{type(error).__qualname__}", NAME_LIMIT)
+    kind = type(error)
+    return storable(_safely(lambda: f"{kind.__module__}.{kind.__qualname__}"), NAME_LIMIT)
 
 
-def _message(error: BaseException) -> str:
-    return storable(_safely(lambda: str(error)))
+def _notes(error: BaseException) -> str:
+    notes = getattr(error, "__notes__", ())[:_MOST_CHAINED]
+    return "".join(f"{shown(str, note)}\n" for note in notes)
 
 
 def _traceback(error: BaseException, room: int) -> str:
@@ -90,8 +101,8 @@ def _traceback(error: BaseException, room: int) -> str:
         (frame.f_code.co_filename, line, frame.f_code.co_name)
         for frame, line in traceback.walk_tb(error.__traceback__)
     )
-    text = f"{_frames(frames[-_MOST_FRAMES:])}{type(error).__qualname__}: {_message(error)}\n"
-    text += "".join(f"{note}\n" for note in getattr(error, "__notes__", ()))
+    text = f"{_frames(frames[-_MOST_FRAMES:])}{type(error).__qualname__}: {shown(str, error)}\n"
+    text += _safely(lambda: _notes(error))
     if not room:
         return text
     if isinstance(error, BaseExceptionGroup):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
+from urllib.parse import quote
 
 from django.conf import settings
 from django.core.signals import setting_changed
@@ -20,21 +21,21 @@ _SECRET_SETTING = re.compile(
     r"SECRET|PASSW|TOKEN|CREDENTIAL|SIGNATURE|(^|_)(PASS|KEY|KEYS|APIKEY|DSN)$", re.IGNORECASE
 )
 _NOT_A_SECRET = re.compile(r"_(VALIDATORS|HASHERS|CLASS|CLASSES|MODEL|URL|FIELD)$", re.IGNORECASE)
+_NAMED = r"(?:password|passwd|secret|token|(?:api|access|secret|private)[_-]?key)"
+_CLUES = ("passw", "secret", "token", "key")
 # Each pattern keeps its first group, and is tried only on text that holds one of its clues.
 _PATTERNS = [
-    (("://",), re.compile(r"(://[^/\s:@]{0,256}:)[^/\s]{1,1024}(?=@)")),
-    (("bearer",), re.compile(r"(\bbearer\s+)[\w.~+/=-]{6,}", re.IGNORECASE)),
-    (
-        ("authorization",),
-        re.compile(r"""(authorization\W{1,6}(?:basic|token)\s+)[^\s'",]+""", re.IGNORECASE),
-    ),
-    (
-        ("passw", "secret", "token", "api"),
-        re.compile(
-            r"""((?:password|passwd|secret|token|api[_-]?key)(?:=['"]?|['"]: ?['"]))[^\s&'",)]+""",
-            re.IGNORECASE,
-        ),
-    ),
+    (clues, re.compile(pattern, re.IGNORECASE))
+    for clues, pattern in (
+        (("://",), r"(://[^/\s:@]{0,256}:)[^/\s]{1,1024}(?=@)"),
+        (("bearer",), r"(\bbearer\s+)[\w.~+/=-]{6,}"),
+        (("authorization",), r"""(authorization\W{1,6}b?\W?(?:basic|token)\s+)[^\s'",]+"""),
+        (_CLUES, rf"""({_NAMED}['"]? ?[=:] ?b?(['"]))(?:\\.|(?!\2)[^\n\\])+"""),
+        (_CLUES, rf"""({_NAMED}=)(?!b?['"])[^\s&'",)]+"""),
+        # Headers only: in prose, a reason follows "Invalid token:".
+        (_CLUES, rf"""(\bx-[\w-]{{0,30}}{_NAMED}: ?)[^\s'",]+"""),
+        (("_live_", "_test_"), r"\b([sr]k_(?:live|test)_)\w{8,}"),
+    )
 ]
 
 
@@ -52,7 +53,10 @@ def mask(text: str) -> str:
 @cache
 def _secrets() -> list[str]:
     named = {name: getattr(settings, name, None) for name in dir(settings) if name.isupper()}
-    return sorted(set(_secret_values(named, secret=False, depth=0)), key=len, reverse=True)
+    found = set(_secret_values(named, secret=False, depth=0))
+    # Also as a URL and a `repr` spell them.
+    spelled = {quote(secret, safe="", errors="replace") for secret in found}
+    return sorted(found | spelled | {repr(secret)[1:-1] for secret in found}, key=len, reverse=True)
 
 
 def _secret_values(value: object, *, secret: bool, depth: int) -> Iterator[str]:

@@ -5,14 +5,16 @@ workflow job travels through it. Its one addition is to put `SupervisedSentinel`
 the cluster, whose workers then run due jobs whenever they have no task.
 """
 
+import inspect
 import logging
-import sys
 import time
+import traceback
 from typing import TYPE_CHECKING, Any
 
 from django.db import connections
 from django.utils.module_loading import import_string
 from django_q import brokers
+from django_q.cluster import Sentinel
 from django_q.conf import Conf
 
 from workflows.broker.sentinel import take_over
@@ -42,7 +44,9 @@ class Broker(_Base):  # type: ignore[misc, valid-type]
 
     def ping(self) -> Any:
         # A sentinel's first act is to ping its broker, and django-q2 has no other hook there.
-        take_over(sys._getframe(1).f_locals.get("self"))
+        for frame, _line in traceback.walk_stack(inspect.currentframe()):
+            if frame.f_code is Sentinel.start.__code__:
+                take_over(frame.f_locals["self"])
         return super().ping()
 
     def dequeue(self) -> Any:

@@ -10,11 +10,11 @@ from typing import Any
 
 import psutil
 
-from workflows.conf import config
-from workflows.engine.threads import SETTLERS
+from workflows.engine.threads import DEADLINES
 from workflows.engine.time_limits import Deadline
 
 logger = logging.getLogger("workflows")
+_ENDED = (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE)
 
 
 class Seat(ctypes.Structure):
@@ -25,7 +25,10 @@ class Seat(ctypes.Structure):
         ("pid", ctypes.c_int),
         # It takes no more work, and will exit when its calls have ended.
         ("leaving", ctypes.c_bool),
-        ("deadlines", Deadline * (1 + SETTLERS)),
+        # It is running one of the project's own tasks, which django-q2's timeout governs.
+        ("in_task", ctypes.c_bool),
+        # The main thread's, then those of `Threads`.
+        ("deadlines", Deadline * (1 + DEADLINES)),
     )
 
     def clear(self) -> None:
@@ -43,14 +46,19 @@ def status_of(pid: int) -> str:
         return psutil.STATUS_DEAD
 
 
+def has_ended(pid: int) -> bool:
+    return status_of(pid) in _ENDED
+
+
 def is_running(pid: int) -> bool:
-    return status_of(pid) not in (psutil.STATUS_DEAD, psutil.STATUS_ZOMBIE, psutil.STATUS_STOPPED)
+    return status_of(pid) not in (*_ENDED, psutil.STATUS_STOPPED)
 
 
 class FreezeWatch:
-    """Kills a process that has been stopped for a whole lease, to free what it holds."""
+    """Kills a process that has been stopped for `patience` seconds, to free what it holds."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
         self._since: dict[int, float] = {}
 
     def check(self, pids: Iterable[int]) -> None:
@@ -58,8 +66,10 @@ class FreezeWatch:
         frozen = [pid for pid in pids if status_of(pid) == psutil.STATUS_STOPPED]
         self._since = {pid: self._since.get(pid, now) for pid in frozen}
         for pid, since in self._since.items():
-            if now - since > config().LEASE:
-                logger.error("Process %d has been frozen for a whole lease, and is killed.", pid)
+            if now - since > self._patience:
+                logger.error(
+                    "Process %d has been frozen for %g s, and is killed.", pid, self._patience
+                )
                 kill(pid)
 
 

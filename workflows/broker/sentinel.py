@@ -1,5 +1,6 @@
 """django-q2's sentinel, extended. All that relies on how it works inside is in this package."""
 
+import multiprocessing
 import os
 import time
 import uuid
@@ -12,8 +13,11 @@ from django_q.conf import Conf
 
 from workflows.broker.keeper import keep
 from workflows.broker.roster import FreezeWatch, Seat, kill, new_roster
-from workflows.broker.shifts import serve
+from workflows.broker.shifts import RECYCLED, TIMED_OUT, serve
 from workflows.broker.sturdy import Lifeline, StopFlag, SturdyQueue, shared_value
+from workflows.conf import config
+from workflows.definition import registry
+from workflows.engine import turns
 from workflows.engine.leases import new_worker_id
 
 # Workers that are finishing their calls sit beside their successors.
@@ -21,7 +25,7 @@ _SEATS_A_WORKER = 4
 
 
 def take_over(sentinel: Any) -> None:
-    """Call it with a sentinel that has yet to start its processes. Anything else is left alone."""
+    """Call it with a sentinel that has yet to start its processes."""
     if type(sentinel) is Sentinel and not vars(sentinel)["pool"]:
         sentinel.__class__ = SupervisedSentinel
         SupervisedSentinel.equip(sentinel)
@@ -33,11 +37,15 @@ class SupervisedSentinel(Sentinel):  # type: ignore[misc]
         self.result_queue = SturdyQueue()
         self.event_out = StopFlag()
         self._roster = new_roster(_SEATS_A_WORKER * self.pool_size + 1)
+        self._staff: Any = multiprocessing.RawArray("i", 3)
         self._seats: dict[BaseProcess, Seat] = {}
         self._keeper: BaseProcess | None = None
         self._lifeline = Lifeline()
-        self._freezes = FreezeWatch()
+        # The keeper watches all the others. Its successor must be in time to renew the leases.
+        self._freezes = FreezeWatch(config().LEASE / 3)
         self._stopping = False
+        for db in registry.databases():
+            turns.of(db)
 
     def spawn_process(self, target: Any, *args: Any) -> Any:
         _close_connections()
@@ -61,6 +69,18 @@ class SupervisedSentinel(Sentinel):  # type: ignore[misc]
         self.pool.append(process)
         self._seats[process] = seat
 
+    def reincarnate(self, process: Any) -> None:
+        # django-q2 ends a worker whose task timed out. One that leaves by itself may first
+        # finish its calls.
+        seat = self._seats.get(process)
+        if seat and process.timer.value == TIMED_OUT:
+            patience = time.monotonic() + 1
+            while not seat.leaving and process.is_alive() and time.monotonic() < patience:
+                time.sleep(0.01)
+            if seat.leaving:
+                process.timer.value = RECYCLED
+        super().reincarnate(process)
+
     def status(self) -> Any:
         # Asked on each cycle of the guard, and all through a stop.
         if self.pool or self._seats:
@@ -68,15 +88,15 @@ class SupervisedSentinel(Sentinel):  # type: ignore[misc]
         return super().status()
 
     def _supervise(self) -> None:
+        self._staff[:] = [one.pid if one else 0 for one in (self, self.pusher, self.monitor)]
         if self._keeper is None or not self._keeper.is_alive():
-            self._keeper = self.spawn_process(keep, self._roster, self._lifeline)
+            self._keeper = self.spawn_process(keep, self._roster, self._staff, self._lifeline)
         self._free_seats()
-        children = (*self._seats, self._keeper, self.pusher, self.monitor)
-        self._freezes.check(
-            child.pid for child in children if child and child.is_alive() and child.pid
-        )
+        self._freezes.check([self._keeper.pid] if self._keeper.pid else [])
         if os.getppid() != self.parent_pid:
             self.stop_event.set()
+        if self.monitor and not self.monitor.is_alive() and not self.result_queue.is_ending:
+            self.reincarnate(self.monitor)
         if not self._stopping:
             self.task_queue.mend()
             self._relieve_leavers()
@@ -90,10 +110,16 @@ class SupervisedSentinel(Sentinel):  # type: ignore[misc]
         for process in list(self.pool):
             seat = self._seats.get(process)
             if seat and seat.leaving and len(self._seats) < len(self._roster) - self.pool_size:
-                self.pool.remove(process)
-                self.spawn_worker()
+                self.reincarnate(process)
 
     def stop(self) -> None:
+        self.event_out.set()
+        # The tasks that have been fetched still need workers, and so does a pusher with more.
+        while self.pusher.is_alive() or self.task_queue.has_items:
+            self._supervise()
+            for process in [process for process in self.pool if not process.is_alive()]:
+                self.reincarnate(process)
+            time.sleep(0.05)
         self._stopping = True
         super().stop()
         while self._seats:

@@ -4,6 +4,7 @@ A `multiprocessing` lock stays locked when its holder dies, and an idle django-q
 one all the time. The kernel releases these.
 """
 
+import errno
 import fcntl
 import multiprocessing
 import os
@@ -11,6 +12,8 @@ import queue
 import select
 import signal
 import tempfile
+import time
+from contextlib import suppress
 from typing import Any
 
 from django_q.queues import Queue
@@ -30,12 +33,24 @@ class ProcessLock:
         pid, depth = self._holder
         if pid != os.getpid() or not depth:
             depth = 0
+            if not self._lock(block):
+                return False
+        self._holder = (os.getpid(), depth + 1)
+        return True
+
+    def _lock(self, block: bool) -> bool:
+        while True:
             try:
                 fcntl.lockf(self._file, fcntl.LOCK_EX | (0 if block else fcntl.LOCK_NB))
             except (BlockingIOError, PermissionError):
                 return False
-        self._holder = (os.getpid(), depth + 1)
-        return True
+            except OSError as error:
+                # The kernel does not tell threads apart, so it sees deadlocks that are none.
+                if error.errno != errno.EDEADLK:
+                    raise
+                time.sleep(0.001)
+            else:
+                return True
 
     def release(self) -> None:
         pid, depth = self._holder
@@ -86,12 +101,27 @@ class SturdyQueue(Queue):  # type: ignore[misc]
         self._rlock, self._wlock = ProcessLock(), ProcessLock()
         self.size.count = shared_value("i", 0)
         self._lifeline = Lifeline()
+        self._ending = StopFlag()
         self._stuck_for = 0
+
+    @property
+    def has_items(self) -> bool:
+        return bool(select.select([self], [], [], 0)[0])
+
+    @property
+    def is_ending(self) -> bool:
+        return self._ending.is_set()
 
     def fileno(self) -> int:
         return int(self._reader.fileno())
 
     def put(self, item: Any) -> None:
+        if item == "STOP":
+            # A flag needs no room, which a queue whose readers have died would never make.
+            self._ending.set()
+            with suppress(queue.Full):
+                super().put(item, block=False)
+            return
         while not self._lifeline.is_cut:
             try:
                 super().put(item, timeout=1)
@@ -110,8 +140,9 @@ class SturdyQueue(Queue):  # type: ignore[misc]
         if self._lifeline.is_cut:
             self.cancel_join_thread()
             return "STOP"
-        if not select.select([self], [], [], 0)[0]:
-            return None
+        ending = self.is_ending
+        if not self.has_items:
+            return "STOP" if ending else None
         # The alarm kills a reader that waits for the rest of a torn message. That empties the
         # pipe, so the next reader starts at a whole one.
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -125,7 +156,7 @@ class SturdyQueue(Queue):  # type: ignore[misc]
 
     def mend(self) -> None:
         """Call it now and then. Gives back a place that a process took with it when it died."""
-        is_stuck = self.full() and not select.select([self], [], [], 0)[0]
+        is_stuck = self.full() and not self.has_items
         self._stuck_for = self._stuck_for + 1 if is_stuck else 0
         if self._stuck_for >= 4:
             self._stuck_for = 0

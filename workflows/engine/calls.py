@@ -17,6 +17,8 @@ from workflows.exceptions import InvalidResult, RetryAfter, TimeLimitExceeded
 from workflows.models import snapshot
 from workflows.store.jobs import JobRow
 
+_UNWINDING = 1.0
+
 
 @dataclass(eq=False)
 class Call:
@@ -28,6 +30,12 @@ class Call:
     # An earlier call under this key may have had its effect.
     in_doubt: bool
 
+    @property
+    def patience(self) -> float:
+        """Seconds until its thread is given up. A coroutine first gets to heed its cancellation."""
+        cancellable = inspect.iscoroutinefunction(self.task.handler)
+        return self.task.time_limit + (_UNWINDING if cancellable else 0)
+
     def make(self) -> str:
         """Runs the handler, and returns its result for the journal."""
         record, task = self.record, self.task
@@ -38,7 +46,7 @@ class Call:
             returned = task.handler(record, self.ctx)
             if inspect.isawaitable(returned):
                 returned = async_to_sync(self._await)(returned)
-        if record.state_field in snapshot.edits(record, before):
+        if record.state_field in snapshot.edits(record):
             raise InvalidResult(f"{task.name} set the state itself. Return Goto(...) instead.")
         return results.encode(record, before, results.checked(returned, task, record))
 

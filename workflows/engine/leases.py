@@ -6,6 +6,7 @@ import secrets
 import socket
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 
 import psutil
 
@@ -40,11 +41,26 @@ def live_workers(db: str) -> list[int]:
     return [worker for (worker,) in run(db, workers.ALIVE())[0]]
 
 
-def mark_overrun(db: str, job_id: int, claim: int) -> None:
-    """So that a job whose worker was killed over its time limit fails as that, not as a crash."""
-    job = Job.objects.using(db).filter(pk=job_id, claim=claim)
-    for data in job.values_list("data", flat=True):
-        job.update(data=with_notes(data, overran=True))
+def bury(db: str, worker: int, overran: tuple[int, int] | None = None) -> None:
+    """Frees at once the jobs of a worker whose process is known to have ended.
+
+    `overran` is the id and the claim of a job over whose time limit it was killed. That one
+    fails as that, and not as a crash.
+    """
+    # A backend that is busy with a query has yet to notice, and still holds its locks.
+    run(db, workers.END_TRANSACTIONS(worker))
+    if overran:
+        job = Job.objects.using(db).filter(pk=overran[0], worker=worker, claim=overran[1])
+        for data in job.values_list("data", flat=True):
+            job.update(data=with_notes(data, overran=True))
+    resign(db, worker)
+    _reclaim(db, worker, "A worker died")
+
+
+def _reclaim(db: str, worker: int, why: str) -> None:
+    if reclaimed := run(db, workers.RECLAIM(worker, worker))[0]:
+        logger.warning("%s. Its %d job(s) run again.", why, len(reclaimed))
+        hints.send(db)
 
 
 def beat_interval() -> float:
@@ -65,7 +81,8 @@ class Heartbeat:
         renewal = workers.BEAT(json.dumps(dict.fromkeys(pids, 0)))
         renewed, lapsed = run(self.db, renewal, workers.LAPSED())
         for worker in pids.keys() - {worker for (worker,) in renewed}:
-            register(self.db, worker, pids[worker])
+            with suppress(psutil.Error):
+                register(self.db, worker, pids[worker])
         # After an outage, or a long write on SQLite, every heartbeat looks stale.
         now, lease = time.monotonic(), config().LEASE
         if unbroken_since is None or now - self._last > lease / 2:
@@ -73,13 +90,7 @@ class Heartbeat:
         self._last, self._unbroken_since = now, unbroken_since
         if now - unbroken_since >= lease:
             for (worker,) in lapsed:
-                self._reclaim(worker)
-
-    def _reclaim(self, worker: int) -> None:
-        run(self.db, workers.EXPIRE(worker))
-        # A frozen worker still holds its locks, which a backend takes a moment to give up.
-        if run(self.db, workers.END_TRANSACTIONS(worker, worker))[0]:
-            time.sleep(0.1)
-        if reclaimed := run(self.db, workers.RECLAIM(worker, worker))[0]:
-            logger.warning("A worker's lease lapsed. Its %d job(s) run again.", len(reclaimed))
-            hints.send(self.db)
+                run(self.db, workers.EXPIRE(worker))
+                # A frozen worker still holds its locks.
+                run(self.db, workers.END_TRANSACTIONS_IF_LAPSED(worker, worker))
+                _reclaim(self.db, worker, "A worker's lease lapsed")

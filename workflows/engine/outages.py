@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from django.db import Error, connections
+from django.db import Error, InterfaceError, OperationalError, connections
 
 logger = logging.getLogger("workflows")
 T = TypeVar("T")
@@ -22,9 +22,15 @@ class Outage:
         self.db = db
         self._wait = 0.0
 
+    @property
+    def is_on(self) -> bool:
+        return bool(self._wait)
+
     def failed(self, error: BaseException) -> float:
         """Drops this thread's connection, and says how long to wait."""
-        if not self._wait:
+        is_news = not self._wait
+        wait = self._wait = min(self._wait * 2 or FIRST_WAIT, LONGEST_WAIT)
+        if is_news:
             expected = isinstance(error, Error)
             logger.error(
                 "Workflows cannot use the database %r, and will keep trying: %s",
@@ -32,10 +38,8 @@ class Outage:
                 error,
                 exc_info=None if expected else error,
             )
-        self._wait = min(self._wait * 2 or FIRST_WAIT, LONGEST_WAIT)
-        with suppress(Error):
-            connections[self.db].close()
-        return self._wait
+        self._disconnect()
+        return wait
 
     def passed(self) -> None:
         if self._wait:
@@ -44,6 +48,10 @@ class Outage:
 
     def persist(self, action: Callable[[], T]) -> T:
         """Repeats `action` until the database takes it."""
+        # One failure says little: the connection may have died long ago, while it was idle.
+        with suppress(Error):
+            return action()
+        self._disconnect()
         while True:
             try:
                 result = action()
@@ -52,3 +60,20 @@ class Outage:
             else:
                 self.passed()
                 return result
+
+    def _disconnect(self) -> None:
+        with suppress(Error):
+            connections[self.db].close()
+
+
+def lost_database(db: str, error: BaseException) -> bool:
+    """Whether `error` says that this thread could not reach `db`, or was cut off from it."""
+    if not isinstance(error, OperationalError | InterfaceError):
+        return False
+    connection = connections[db]
+    if connection.errors_occurred and not (connection.connection and connection.is_usable()):
+        return True
+    # `atomic()` reconnects on its way out, which leaves only the error to go by.
+    code = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
+    only_one = [used.alias for used in connections.all(initialized_only=True)] == [db]
+    return only_one and str(code).startswith(("08", "57P"))

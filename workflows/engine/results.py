@@ -10,7 +10,7 @@ from django.db import models
 
 from workflows.definition.graph import Kind, Task
 from workflows.definition.handlers import Again, Directive, Fail, Goto
-from workflows.errors import storable
+from workflows.errors import shown
 from workflows.exceptions import InvalidResult
 from workflows.models import snapshot
 
@@ -28,7 +28,7 @@ def checked(returned: Any, task: Task, record: Any) -> Directive:
         retry_to = returned.retry_to and str(returned.retry_to)
         if retry_to and retry_to not in record._workflow_graph.states:
             raise InvalidResult(f"{where} returned Fail(retry_to={retry_to!r}), which is no state.")
-        return Fail(storable(str(returned.reason)) or "Failed, with no reason given.", retry_to)
+        return Fail(shown(str, returned.reason) or "Failed, with no reason given.", retry_to)
     if isinstance(returned, Goto) and step:
         if returned.state not in step.goto:
             raise InvalidResult(f"{where} returned {returned}. List that state in its goto=[...].")
@@ -45,12 +45,17 @@ def checked(returned: Any, task: Task, record: Any) -> Directive:
 
 
 def encode(record: Any, before: Mapping[str, Any], directive: Directive) -> str:
+    unsaved = snapshot.edits(record)
+    engines = (record.state_field, "state_version", "state_entered_at")
     fields = {
         name: _dump(record, record._meta.get_field(name), value)
-        for name, value in snapshot.edits(record, before).items()
+        for name, value in {**snapshot.edits(record, before), **unsaved}.items()
+        if name not in engines
     }
+    # What the handler saved or reloaded is in the row already, where it may be edited again.
+    stored = [name for name in fields if name not in unsaved]
     returned = directive and [type(directive).__name__, asdict(directive)]
-    text = json.dumps({"fields": fields, "returned": returned})
+    text = json.dumps({"fields": fields, "stored": stored, "returned": returned})
     if len(text) > RESULT_LIMIT:
         raise InvalidResult(f"The fields set come to {len(text):,} bytes, over {RESULT_LIMIT:,}.")
     return text
@@ -69,12 +74,17 @@ def _dump(record: Any, field: Any, value: Any) -> Any:
         return field.value_to_string(SimpleNamespace(**{field.attname: field.to_python(value)}))
     except Exception as problem:
         # The call has happened, so keep what can be kept. Applying it fails in plain sight.
-        return {"unusable": storable(repr(value)), "because": storable(str(problem))}
+        return {"unusable": shown(repr, value), "because": shown(str, problem)}
 
 
 def decode(model: Any, text: str) -> tuple[dict[str, Any], Directive]:
+    """The fields that are still to be stored, and the directive."""
     result = json.loads(text)
-    fields = {name: _load(model, name, value) for name, value in result["fields"].items()}
+    fields = {
+        name: _load(model, name, value)
+        for name, value in result["fields"].items()
+        if name not in result.get("stored", ())
+    }
     returned = result["returned"]
     return fields, returned and _DIRECTIVES[returned[0]](**returned[1])
 

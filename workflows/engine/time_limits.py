@@ -16,9 +16,9 @@ from workflows.conf import config
 from workflows.store.jobs import JobRow
 from workflows.store.session import session_of
 
-# How long code has to heed the alarm before its process is killed, and how often it rings.
-GRACE = 3.0
 _RING_EVERY = 0.5
+# In place of a job's id, where a deadline covers more than one.
+SEVERAL = -1
 
 
 class Overrun(BaseException):
@@ -26,7 +26,7 @@ class Overrun(BaseException):
 
 
 class Deadline(ctypes.Structure):
-    """When a thread's process is to be killed, by `time.monotonic`, and the job to blame."""
+    """When a thread is overdue, by `time.monotonic`, and the job that it runs. 0 is none."""
 
     _fields_ = (
         ("at", ctypes.c_double),
@@ -54,14 +54,14 @@ class Watch:
             signal.signal(signal.SIGALRM, self._ring)
 
     def end(self) -> None:
-        self._deadline.at = 0
+        self._deadline.at = self._deadline.job = 0
 
     def limit(self, job: JobRow, seconds: float) -> "Watch":
         self._deadline.job, self._deadline.claim, self._seconds = job.id, job.claim, seconds
         return self
 
     def __enter__(self) -> None:
-        self._deadline.at = time.monotonic() + self._seconds + GRACE
+        self._deadline.at = time.monotonic() + self._seconds
         if self._rings:
             self._armed = True
             signal.setitimer(signal.ITIMER_REAL, self._seconds, _RING_EVERY)
@@ -74,7 +74,7 @@ class Watch:
 
     def _allow(self, seconds: float) -> None:
         self._deadline.job = 0
-        self._deadline.at = time.monotonic() + max(seconds, config().LEASE) + GRACE
+        self._deadline.at = time.monotonic() + max(seconds, config().LEASE)
 
     def _ring(self, number: int, frame: FrameType | None) -> None:
         # In `__exit__` the block is already over, and raising would leave the alarm on.

@@ -32,14 +32,15 @@ EXPIRE = Statement("DELETE FROM workflows_worker WHERE id = %s AND heartbeat + l
 # a worker has no backend of its own.
 MARK = Statement("SELECT pg_advisory_xact_lock_shared(%s)", postgresql_only=True)
 
-END_TRANSACTIONS = Statement(
-    """
-    SELECT pg_terminate_backend(pid) FROM pg_locks
+_END_TRANSACTIONS = """
+    SELECT pg_terminate_backend(pid, 500) FROM pg_locks
     WHERE locktype = 'advisory' AND objsubid = 1
       AND (classid::bigint << 32 | objid::bigint) = %s
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-      AND NOT EXISTS (SELECT 1 FROM workflows_worker WHERE id = %s)
-    """,
+"""
+END_TRANSACTIONS = Statement(_END_TRANSACTIONS, postgresql_only=True)
+END_TRANSACTIONS_IF_LAPSED = Statement(
+    f"{_END_TRANSACTIONS} AND NOT EXISTS (SELECT 1 FROM workflows_worker WHERE id = %s)",
     postgresql_only=True,
 )
 
@@ -49,5 +50,9 @@ RECLAIM = Statement("""
       AND NOT EXISTS (SELECT 1 FROM workflows_worker WHERE id = %s)
     RETURNING id
 """)
+
+SET_CRASHES = Statement(
+    "UPDATE workflows_job SET crashes = %s WHERE id = %s AND worker = %s AND claim = %s"
+)
 
 CLAIMS = Statement("SELECT id, claim, due, crashes FROM workflows_job WHERE worker = %s")
