@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import tempfile
+import traceback
 from importlib import import_module
 from pathlib import Path
 
@@ -74,7 +75,9 @@ def main():
             return 1 if harness.run(options, url, overrides, postgres) else 0
         except harness.Inconclusive as error:
             print(f"\nThis run proves nothing. {error}")
-            return 2
+        except Exception:
+            traceback.print_exc()
+        return 2
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ from collections import Counter
 from itertools import pairwise
 
 from tests.chaos import loads
-from tests.chaos.app.models import BOOKINGS_AT_ONCE, NOTICES, PARCELS
 from tests.chaos.evidence import grouped
+from tests.chaos.plans import BOOKINGS_AT_ONCE, NOTICES, PARCELS
 from tests.chaos.service import CALLS, receipt_for
 
 SUCCESSES = {"shipped", "booked", "thanked"}
@@ -151,6 +151,8 @@ def _money_is_accounted_for(story, evidence):
     for key in story.charges:
         applied = record.receipt == receipt_for(key) and record.state != "abandoned"
         shown = any(one.key == key or one.kind == "review" for one in story.failures)
+        if applied and any(one.key == key for one in story.failures):
+            yield f"the charge {key} was applied, yet is in the inbox"
         if key in evidence.refunds:
             if record.state != "abandoned":
                 yield f"it was refunded, but is in {record.state!r}"
@@ -207,7 +209,7 @@ def _is_earned(story, entry, calls):
         case "Unavailable" | "Declined":
             calls[entry.transition, entry.attempt] -= 1
             return calls[entry.transition, entry.attempt] >= 0
-    return "Planned" in entry.error or "The commit fails." in entry.error
+    return False
 
 
 @promise_to_each_record("an event is applied at most once, and none is lost")

@@ -2,8 +2,8 @@
 
 from bisect import bisect_right
 
-from tests.chaos.app.models import BOOKING_TIME_LIMIT, NOTICES
 from tests.chaos.evidence import grouped
+from tests.chaos.plans import BOOKING_TIME_LIMIT, NOTICES
 
 # For this long after it thaws, a worker may start calls that it had claimed before it froze.
 THAWING = 1

@@ -2,6 +2,13 @@
 
 import random
 
+from workflows import Rate
+
+PARCELS = 3
+BOOKINGS_AT_ONCE = 8
+BOOKING_TIME_LIMIT = 0.6
+NOTICES = Rate(12, 0.5)
+
 # How the service treats a record's requests for one operation, in order. Later ones succeed.
 PAYMENTS = {
     (): 60,
@@ -17,7 +24,13 @@ PAYMENTS = {
     ("interrupted, then reset",): 2,
 }
 REFUNDS = {(): 12, ("error",): 2, ("busy",): 1, ("reset",): 2, ("error", "reset", "error"): 2}
-DONATIONS = {(): 12, ("error",): 1, ("reset",): 1, ("interrupted",): 4}
+DONATIONS = {
+    (): 12,
+    ("error",): 1,
+    ("reset",): 1,
+    ("interrupted",): 3,
+    ("interrupted, then reset",): 1,
+}
 ERRANDS = {(): 16, ("error",): 1, ("busy",): 1, ("reset",): 1}
 
 

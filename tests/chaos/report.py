@@ -3,8 +3,8 @@
 from collections import Counter
 
 from tests.chaos import loads
-from tests.chaos.app.models import BOOKINGS_AT_ONCE, NOTICES
 from tests.chaos.audit import SETBACKS, calls_of
+from tests.chaos.plans import BOOKINGS_AT_ONCE, NOTICES
 
 EXAMPLES = 3
 

@@ -9,7 +9,7 @@ from django.core.management import call_command
 from django.db import connection
 from django_q.tasks import async_task, result
 
-from tests.chaos import evidence, report
+from tests.chaos import gathering, report
 from tests.chaos.app.sabotage import PATCHES
 from tests.chaos.audit import audit
 from tests.chaos.faults import Faults, pids_of, schedule, stopping_problems
@@ -36,7 +36,7 @@ def run(options, url, overrides, postgres):
     """Returns the number of violations."""
     started = time.monotonic()
     call_command("migrate", run_syncdb=True, verbosity=0)
-    evidence.install_witness()
+    gathering.install_witness()
     plans = {number: plan_for(options.seed, number) for number in range(1, options.records + 1)}
     with contextlib.ExitStack() as stack:
         service = stack.enter_context(Service(plans))
@@ -58,7 +58,7 @@ def run(options, url, overrides, postgres):
             _settle(options, people)
             settled = time.monotonic()
         faults.problems += _wind_down(clusters)
-    found = evidence.gather(plans, service, people, faults)
+    found = gathering.gather(plans, service, people, faults)
     seconds = {"in all": time.monotonic() - started, "to settle": settled - calm}
     figures = {**report.figures(found), "seconds": {k: round(v) for k, v in seconds.items()}}
     violations = audit(found)

@@ -8,7 +8,6 @@ import time
 
 from workflows import PermanentError, RetryAfter
 
-# Kept apart from the harness's modules, so that a cluster starts without importing them.
 HOST = "127.0.0.1"
 READ_TIMEOUT = 0.4
 

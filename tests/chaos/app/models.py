@@ -5,13 +5,13 @@ import time
 from django.db import models, transaction
 
 from tests.chaos.app import gateway
+from tests.chaos.plans import BOOKING_TIME_LIMIT, BOOKINGS_AT_ONCE, NOTICES, PARCELS
 from workflows import (
     Again,
     End,
     Every,
     Fail,
     Poll,
-    Rate,
     Retry,
     Review,
     Route,
@@ -24,10 +24,6 @@ from workflows import (
 from workflows.models import Workflow
 
 THRICE = Retry(max_attempts=3, initial_interval=0.05)
-PARCELS = 3
-BOOKINGS_AT_ONCE = 8
-BOOKING_TIME_LIMIT = 0.6
-NOTICES = Rate(12, 0.5)
 
 
 class Planned(Exception):
@@ -193,7 +189,8 @@ class Donation(Run):
 
     @connector(
         next=[Route("thank", when=lambda gift: is_paid(gift) and not gift.plan["unroutable"])],
-        retry=Retry(max_attempts=None, initial_interval=0.05, backoff_coefficient=1),
+        # More than any plan needs, so it never gives up with its outcome unknown.
+        retry=Retry(max_attempts=20, initial_interval=0.05, backoff_coefficient=1),
         on_error="written_off",
         timers=[Timeout(at="deadline", to="expired")],
     )
