@@ -3,21 +3,25 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from datetime import timedelta
+from typing import Any
 
 from django.db import DatabaseError, connections
 from django.db.models import F, Min
 
 from workflows import clock
 from workflows.definition import registry
-from workflows.definition.graph import Task
+from workflows.definition.graph import ABANDONED, Kind, Task
 from workflows.durations import Duration, is_duration, seconds
 from workflows.engine import journal, leases
 from workflows.engine.calls import Call
 from workflows.engine.executor import Executor
 from workflows.engine.picker import Picker
 from workflows.exceptions import Ignore, RetryAfter, WorkflowError
-from workflows.models import Job, Permit
+from workflows.models import Failure, History, Job, Permit
+from workflows.models.identity import all_rows
 from workflows.store.jobs import JobRow
 from workflows.store.transaction import Transaction
 
@@ -46,37 +50,57 @@ def advance(
     until: str | None = None,
     raise_errors: bool = False,
     crash_after: str | None = None,
+    shift: Callable[[timedelta], object] | None = None,
 ) -> int:
     """Runs, in order, all that falls due in `duration`. Takes the options of `drain`.
 
-    The clock is left alone: it is the waiting work that is made older.
+    The clock is left alone. It is the waiting work that is made older, and with it each field
+    that a `Timeout(at=)` reads. To move the clock instead, pass time-machine's `traveller.shift`.
     """
     if not is_duration(duration):
         raise ValueError(f"advance() takes seconds or a timedelta, not {duration!r}.")
     runner, left = _Drain(until, raise_errors, crash_after), seconds(duration)
     count = runner.run()
     while left > 0:
-        gap = _time_to_next_work()
+        # What has fallen due since the runner last looked is next, with no gap.
+        gap = max(_next_work(after=runner.looked_at) - time.time(), 0)
         step = gap + _ROUNDING if gap <= left + 100 * _ROUNDING else left
-        _age(step)
+        (shift or _age)(timedelta(seconds=step))
         left -= min(gap, left)
         count += runner.run()
     return count
 
 
-def _time_to_next_work() -> float:
-    now, times = time.time(), [clock.NEVER]
+def _next_work(after: float) -> float:
+    times = [clock.NEVER]
     for db in registry.databases():
-        times += Job.objects.using(db).filter(due__gt=now).aggregate(Min("due")).values()
-        times += Permit.objects.using(db).filter(expires__gt=now).aggregate(Min("expires")).values()
-    return min(filter(None, times)) - now
+        times += Job.objects.using(db).filter(due__gt=after).aggregate(Min("due")).values()
+        permits = Permit.objects.using(db).filter(expires__gt=after)
+        times += permits.aggregate(Min("expires")).values()
+    return min(filter(None, times))
 
 
-def _age(by: float) -> None:
+def _age(by: timedelta) -> None:
+    past = by.total_seconds()
     for db in registry.databases():
         jobs = Job.objects.using(db).filter(due__lt=clock.NEVER)
-        jobs.update(due=F("due") - by, ends=F("ends") - by)
-        Permit.objects.using(db).update(expires=F("expires") - by)
+        jobs.update(due=F("due") - past, ends=F("ends") - past)
+        Failure.objects.using(db).filter(ends__isnull=False).update(ends=F("ends") - past)
+        Permit.objects.using(db).update(expires=F("expires") - past)
+        for model, name in _deadline_columns(db):
+            dated = all_rows(model, db).filter(**{f"{name}__gt": clock.to_datetime(0)})
+            dated.update(**{name: F(name) - by})
+
+
+def _deadline_columns(db: str) -> set[tuple[Any, str]]:
+    """Each once, though several models may share it, and only of workflows that run here."""
+    started = set(History.objects.using(db).order_by().values_list("model", flat=True).distinct())
+    return {
+        (graph.model._meta.get_field(name).model, name)
+        for label, graph in registry.graphs().items()
+        if label in started
+        for name, _task in graph.deadlines
+    }
 
 
 class _Drain:
@@ -98,11 +122,22 @@ class _Drain:
         self._crashed: set[tuple[str, str, str]] = set()
         self._worker = leases.new_worker_id()
         self._calls: list[Call] = []
+        # Deliveries of events to records that are to stay where they are. All share one lane.
+        self._withheld: list[tuple[Executor, JobRow]] = []
+        self.looked_at = 0.0
 
     def run(self) -> int:
+        try:
+            return self._run_all()
+        finally:
+            while self._withheld:
+                executor, job = self._withheld.pop()
+                executor.release(job, job.due)
+
+    def _run_all(self) -> int:
         ran: Counter[tuple[str, str, str]] = Counter()
         while True:
-            before = ran.total()
+            before, self.looked_at = ran.total(), time.time()
             for db in registry.databases():
                 self._run_database(db, ran)
             if ran.total() == before:
@@ -112,6 +147,9 @@ class _Drain:
         picker, executor = Picker(db, self._worker, self._can_take), Executor(db, self)
         picker.survey()
         while job := picker.claim():
+            if job.kind == Kind.EVENT and job.state == self._until:
+                self._withheld.append((executor, job))
+                continue
             ran[db, job.model, job.record] += 1
             if ran[db, job.model, job.record] > MOST_JOBS_A_RECORD:
                 executor.release(job, job.due)
@@ -122,7 +160,7 @@ class _Drain:
             picker.survey()
 
     def _can_take(self, task: Task) -> bool:
-        return task.state != self._until
+        return self._until != (ABANDONED if task.kind is Kind.UNDO else task.state)
 
     def _make(self, call: Call, executor: Executor) -> None:
         outcome = self._outcome(call)

@@ -2,12 +2,13 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 
 from workflows.definition.graph import ABANDONED, Graph, Kind
 from workflows.definition.handlers import Context
-from workflows.engine import inbox, journal, results
+from workflows.engine import events, inbox, journal, results
 from workflows.engine.hold import Hold
 from workflows.errors import ErrorInfo
 from workflows.models import Execution, Failure, Job
@@ -23,8 +24,13 @@ def undoable(graph: Graph, executions: QuerySet[Execution]) -> list[Execution]:
         return []
     happened = executions.filter(lane__in=lanes).exclude(outcome=Execution.Outcome.REFUSED)
     newest = {(one.lane, one.version): one for one in happened.order_by("version", "id")}
-    pending = [one for one in newest.values() if not one.undo]
+    pending = filter(_stands, newest.values())
     return sorted(pending, key=lambda one: (one.version, one.pk), reverse=True)
+
+
+def _stands(execution: Execution) -> bool:
+    """What an earlier abandon left alone is still there, unless an operator has dealt with it."""
+    return not execution.undo or (execution.undo == Undo.SKIPPED and not execution.superseded)
 
 
 def plan(hold: Hold, *, compensate: bool) -> None:
@@ -52,10 +58,16 @@ def proceed(hold: Hold) -> None:
         return
     if hold.rows(Job).filter(Q(calling=True) | Q(kind=Kind.UNDO)).exists():
         return
-    for execution in hold.rows(Execution).filter(undo=Undo.DUE).order_by("-version", "-id"):
+    due = hold.rows(Execution).filter(undo=Undo.DUE).order_by("-version", "-id")
+    while execution := due.first():
         task = hold.graph.tasks.get(f"{execution.lane}/{Kind.UNDO}")
         if execution.outcome == Execution.Outcome.REFUSED:
-            hold.rows(Execution).filter(pk=execution.pk).update(undo="")
+            # The call that was in flight had no effect, but the polls before it may have had.
+            due.filter(pk=execution.pk).update(undo="")
+            visit = _of_visit(hold, execution)
+            visit.filter(pk__in=[one.pk for one in undoable(hold.graph, visit)]).update(
+                undo=Undo.DUE
+            )
         elif task:
             hold.schedule(task, time.time(), ref=execution.pk)
             return
@@ -64,21 +76,31 @@ def proceed(hold: Hold) -> None:
             cause = inbox.Cause(error, lane=f"{execution.lane}/{Kind.UNDO}", ref=execution.pk)
             inbox.open_failure(hold, Failure.Kind.COMPENSATION, cause)
             return
+    events.reconsider(hold)
+
+
+def _of_visit(hold: Hold, execution: Execution) -> QuerySet[Execution]:
+    return hold.rows(Execution).filter(lane=execution.lane, version=execution.version)
 
 
 def informed(hold: Hold, job: JobRow, ctx: Context) -> Context:
     """`ctx`, with what is known of the step that it undoes."""
     undone = hold.rows(Execution).filter(pk=job.ref or 0)
     execution = undone.get()
-    result = None
+    result: dict[str, Any] | None = None
     if execution.result:
         undone.update(accounted=True)
-        result = results.usable_fields(hold.graph.model, execution.result)
+        result = {}
+        polls = _of_visit(hold, execution).exclude(result="").order_by("id")
+        for text in polls.values_list("result", flat=True):
+            result.update(results.usable_fields(hold.graph.model, text))
     return replace(ctx, original_key=execution.key, result=result)
 
 
 def settle(hold: Hold, execution_id: int | None, how: Undo) -> None:
     """One compensation has run or been skipped. Goes on with the next."""
-    hold.rows(Execution).filter(pk=execution_id or 0).update(undo=how)
+    undone = hold.rows(Execution).filter(pk=execution_id or 0)
+    # An operator who skips one has settled that call, so neither it nor its key comes up again.
+    undone.update(undo=how, superseded=True if how is Undo.SKIPPED else F("superseded"))
     journal.account(hold)
     proceed(hold)

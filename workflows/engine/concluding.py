@@ -1,12 +1,13 @@
 """What follows when a handler has returned."""
 
 import time
+from dataclasses import replace
 
 from workflows.definition import routing
 from workflows.definition.graph import FAILED, Kind, Task
 from workflows.definition.handlers import Again, Directive, Fail, Goto
 from workflows.durations import seconds
-from workflows.engine import compensation, failing, history, timers, visits
+from workflows.engine import compensation, events, failing, history, inbox, timers, visits
 from workflows.engine.history import Entry
 from workflows.engine.hold import Hold
 from workflows.engine.inbox import Cause
@@ -24,7 +25,9 @@ def conclude(hold: Hold, task: Task, job: JobRow, directive: Directive) -> None:
         entry = Entry(task.name, Trigger.TIMEOUT, job.attempt)
         _stay(hold, entry)
         history.trim(hold, entry, job.polls + 1)
-        timers.next_beat(hold, task, job.due, job.polls + 1, job.ends)
+        _forget_earlier_calls(hold, task, job)
+        timers.after_beat(hold, task, job)
+        events.reconsider(hold)
     else:
         _conclude_step(hold, task, job, directive)
 
@@ -42,10 +45,20 @@ def _conclude_step(hold: Hold, task: Task, job: JobRow, directive: Directive) ->
         counts = {"polls": job.polls + 1, "attempt": 1, "deferrals": 0, "crashes": 0}
         again = job.noting(deferred=None)._replace(key=new_key(), **counts)  # type: ignore[arg-type]
         hold.put_back(again, time.time() + seconds(step.poll.every))
+        if not hold.graph.task(task.state, Kind.UNDO):
+            _forget_earlier_calls(hold, task, job)
+        events.reconsider(hold)
     else:
         assert step.poll
         entry.reason = f"Polled {job.polls + 1} times."
         visits.move(hold, str(step.poll.then), entry)
+
+
+def _forget_earlier_calls(hold: Hold, task: Task, job: JobRow) -> None:
+    """Each call reads the record's whole journal, which must not grow with every beat or poll."""
+    if task.connector and job.polls:
+        applied = hold.rows(Execution).filter(lane=task.lane, outcome=Execution.Outcome.APPLIED)
+        applied.filter(version=job.version).exclude(key=job.key).delete()
 
 
 def _fail_on_request(hold: Hold, task: Task, job: JobRow, fail: Fail) -> None:
@@ -55,7 +68,9 @@ def _fail_on_request(hold: Hold, task: Task, job: JobRow, fail: Fail) -> None:
     resume = job.notes.get("handles") or {"state": job.state}
     if fail.retry_to == job.state:
         resume = {"state": job.state, "lane": job.lane, "data": job.data}
-    cause = Cause(error, retry_to=fail.retry_to, attempts=job.attempt, **resume)
+    # A timer may end a wait for review, and the retry is then still that of the first failure.
+    cause = inbox.earlier_failure(hold) or Cause(error, attempts=job.attempt, **resume)
+    cause = replace(cause, error=error, retry_to=fail.retry_to)
     trigger = Trigger.TIMEOUT if task.kind is Kind.TIMER else Trigger.AUTOMATIC
     entry = Entry(task.name, trigger, job.attempt, reason=fail.reason, error=error)
     visits.move(hold, FAILED, entry, cause)

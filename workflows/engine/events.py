@@ -1,6 +1,9 @@
 """Kept events: when one is delivered, and when it is given up."""
 
 import time
+from collections.abc import Collection
+
+from django.db.models import QuerySet
 
 from workflows.definition.declarations import End, Wait
 from workflows.definition.graph import Kind
@@ -11,55 +14,67 @@ from workflows.models import Event, History, Job, Trigger
 Status = Event.Status
 
 
-def kept(hold: Hold) -> list[Event]:
-    return list(hold.rows(Event).filter(status=Status.KEPT))
+def _kept(hold: Hold) -> QuerySet[Event]:
+    return hold.rows(Event).filter(status=Status.KEPT).only("name")
 
 
-def state_allows(hold: Hold, name: str, state: str) -> bool:
+def _allows(hold: Hold, name: str, states: Collection[str]) -> bool:
+    """Whether any of the states is a source of the transition."""
     declared = hold.graph.transitions.get(name)
-    return declared is not None and declared.leaves(state)
+    return declared is not None and any(state and declared.leaves(state) for state in states)
 
 
 def why_too_late(hold: Hold, name: str) -> str | None:
     """Why an event that the state does not allow is not worth keeping, if it is not."""
-    if state_allows(hold, name, hold.state):
+    state = hold.state
+    if _allows(hold, name, [state]) or not isinstance(hold.graph.states.get(state), Wait | End):
         return None
-    if isinstance(hold.graph.states.get(hold.state), Wait | End):
-        left = hold.rows(History).order_by().values_list("from_state", flat=True).distinct()
-        if any(state and state_allows(hold, name, state) for state in left):
-            return f"It came late: the record had moved on to {hold.state!r}."
-    return _why_hopeless(hold, name)
-
-
-def _why_hopeless(hold: Hold, name: str) -> str | None:
-    if hold.graph.is_end(hold.state):
-        ahead = hold.graph.reachable([hold.state])
-        if not any(state_allows(hold, name, state) for state in ahead):
-            return f"The record has ended in {hold.state!r}."
+    left = hold.rows(History).order_by().values_list("from_state", flat=True).distinct()
+    if _allows(hold, name, set(left)):
+        return f"It came late: the record had moved on to {state!r}."
+    if hold.graph.is_end(state) and not _allows(hold, name, hold.graph.reachable([state])):
+        return f"The record has ended in {state!r}."
     return None
 
 
 def after_move(hold: Hold, source: str) -> bool:
     """Gives up the events whose chance has passed. True if one is now to be delivered."""
-    for event in kept(hold):
-        if state_allows(hold, event.name, hold.state):
-            continue
-        if source and state_allows(hold, event.name, source):
-            ignore(hold, event, f"It was still kept when the record left {source!r}.")
-        elif why := _why_hopeless(hold, event.name):
+    waiting = list(_kept(hold))
+    names = {event.name for event in waiting}
+    reasons = {name: _why_passed(hold, name, source) for name in names}
+    for event in waiting:
+        if why := reasons[event.name]:
             ignore(hold, event, why)
     return wake(hold)
+
+
+def _why_passed(hold: Hold, name: str, source: str) -> str | None:
+    if _allows(hold, name, [source]) and not _allows(hold, name, [hold.state]):
+        return f"It was still kept when the record left {source!r}."
+    # While a step runs, an event may be early for the next round. At rest, it proves late.
+    return why_too_late(hold, name)
 
 
 def wake(hold: Hold, after: int = 0) -> bool:
     """Sees that a job delivers the oldest kept event that the state allows, if there is one."""
     if is_delivering(hold):
         return True
-    for event in kept(hold):
-        if event.pk > after and state_allows(hold, event.name, hold.state):
-            hold.schedule(hold.graph.errand(Kind.EVENT), time.time(), ref=event.pk)
+    names = [name for name, one in hold.graph.transitions.items() if one.leaves(hold.state)]
+    allowed = _kept(hold).filter(name__in=names, pk__gt=after)
+    while event := allowed.first():
+        now = time.time()
+        # Its expiry may be waiting for a worker.
+        if not hold.rows(Job).filter(kind=Kind.EXPIRY, ref=event.pk, due__lte=now).exists():
+            hold.schedule(hold.graph.errand(Kind.EVENT), now, ref=event.pk)
             return True
+        ignore(hold, event, "It expired.")
     return False
+
+
+def reconsider(hold: Hold) -> None:
+    """Call it when the record has changed and stayed: a kept event's conditions may now hold."""
+    if hold.has_events:
+        wake(hold)
 
 
 def is_delivering(hold: Hold) -> bool:
@@ -73,14 +88,15 @@ def ignore(hold: Hold, event: Event, why: str) -> None:
 
 def settle(hold: Hold, event: Event, status: Status) -> None:
     hold.rows(Event).filter(pk=event.pk).update(status=status)
-    if status is not Status.FAILED:
-        hold.rows(Job).filter(kind=Kind.EXPIRY, ref=event.pk).delete()
+    hold.rows(Job).filter(kind=Kind.EXPIRY, ref=event.pk).delete()
 
 
-def keep_again(hold: Hold, event: Event) -> None:
-    """An event whose transition failed gets another try, unless its time has passed."""
-    if why := why_too_late(hold, event.name):
-        ignore(hold, event, why)
-    else:
-        hold.rows(Event).filter(pk=event.pk).update(status=Status.KEPT)
-        wake(hold)
+def keep_again(hold: Hold, event: Event, failed_in: int) -> None:
+    """An event that failed in that visit gets another try, unless the record has left since."""
+    since = hold.rows(History).filter(version__gt=failed_in).values_list("to_state", flat=True)
+    for state in [*since, hold.state]:
+        if not _allows(hold, event.name, [state]):
+            ignore(hold, event, f"The record had moved on to {state!r} since it failed.")
+            return
+    hold.rows(Event).filter(pk=event.pk).update(status=Status.KEPT)
+    wake(hold)

@@ -7,15 +7,15 @@ from functools import partial
 
 from workflows import policy, signals
 from workflows.definition.graph import FAILED, Kind, Task
-from workflows.engine import events, history, inbox, visits
+from workflows.engine import events, history, inbox, timers, visits
 from workflows.engine.history import Entry
 from workflows.engine.hold import Hold
 from workflows.engine.inbox import Cause
 from workflows.errors import ErrorInfo
 from workflows.exceptions import Ignore, RetryAfter
 from workflows.models import Event, Failure, Trigger
+from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
-from workflows.store.transaction import is_conflict
 
 _KINDS = {
     Kind.STEP: Failure.Kind.STUCK,
@@ -43,20 +43,28 @@ def fail(hold: Hold, task: Task, job: JobRow, error: BaseException, info: ErrorI
         last_resort=FAILED if step else None,
     )
     job = job.noting(deferred=None, overran=None)._replace(crashes=0)
-    if isinstance(decision, policy.RunAgain) and not decision.uses_attempt:
-        deferred = job.noting(deferred=asdict(info))._replace(deferrals=job.deferrals + 1)
-        hold.put_back(deferred, time.time() + decision.delay)
-    elif task.kind is Kind.EVENT:
+    if task.kind is Kind.EVENT and not blameless:
+        # Not even `RetryAfter` keeps it at the head, where it would block the record's other work.
         _fail_event(hold, job, error, info)
+    elif isinstance(decision, policy.RunAgain) and not decision.uses_attempt:
+        deferred = job.noting(deferred=asdict(info))._replace(deferrals=job.deferrals + 1)
+        _run_again(hold, task, deferred, decision.delay)
     elif isinstance(decision, policy.RunAgain):
         _announce(hold, job, error, info, will_retry=True)
         entry = Entry(task.name, Trigger.ATTEMPT_FAILED, job.attempt, error=info, key=job.key)
         history.note(hold, entry)
-        history.trim(hold, entry, job.attempt)
-        hold.put_back(job._replace(attempt=job.attempt + 1), time.time() + decision.delay)
+        history.trim(hold, entry, job.attempt + job.polls)
+        _run_again(hold, task, job._replace(attempt=job.attempt + 1), decision.delay)
     else:
         _announce(hold, job, error, info, will_retry=False)
+        if task.timer:
+            job = job.noting(beats=job.polls)
         give_up(hold, failure_kind(task), Cause.of(job, info, error), decision.to)
+
+
+def _run_again(hold: Hold, task: Task, job: JobRow, delay: float) -> None:
+    due = time.time() + delay
+    hold.put_back(timers.put_off(job, due) if task.timer else job, due)
 
 
 def give_up(hold: Hold, kind: Failure.Kind, cause: Cause, target: str | None = None) -> None:
@@ -78,7 +86,7 @@ def _fail_event(hold: Hold, job: JobRow, error: BaseException, info: ErrorInfo) 
         else:
             events.settle(hold, event, Event.Status.FAILED)
             named = ErrorInfo(info.message, event.name, info.exception, info.traceback)
-            give_up(hold, Failure.Kind.EVENT, Cause.of(job, named, error))
+            give_up(hold, Failure.Kind.EVENT, Cause.of(job.noting(visit=job.version), named, error))
     events.wake(hold, after=job.ref or 0)
 
 

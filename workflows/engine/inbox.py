@@ -1,5 +1,6 @@
 """Opens and closes failures."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -86,6 +87,14 @@ def close(hold: Hold, failures: Iterable[Failure]) -> None:
         hold.failures.remove(failure)
 
 
+def noted(failure: Failure, name: str, default: int) -> int:
+    """A number that the failed job left in its notes, which may be what could not be read."""
+    try:
+        return int(json.loads(failure.data)[name])
+    except (ValueError, KeyError, TypeError):
+        return default
+
+
 def of_kind(hold: Hold, *kinds: str) -> list[Failure]:
     return [failure for failure in hold.failures if failure.kind in kinds]
 
@@ -94,7 +103,7 @@ def review_cause(
     hold: Hold, review: Review, source: str, entry: Entry, cause: Cause | None
 ) -> Cause:
     """Why the record has come to a `Review`, and where a retry will take it."""
-    cause = cause or _earlier_failure(hold) or _earlier_error(hold, source)
+    cause = cause or earlier_failure(hold) or _earlier_error(hold, source)
     if cause is None:
         way = "its timeout" if entry.triggered_by is Trigger.TIMEOUT else repr(entry.transition)
         message = entry.reason or f"Came to {hold.state!r} by {way}."
@@ -103,7 +112,7 @@ def review_cause(
     return replace(cause, retry_to=str(target))
 
 
-def _earlier_failure(hold: Hold) -> Cause | None:
+def earlier_failure(hold: Hold) -> Cause | None:
     """The failure that held the record up in the state that it has just left."""
     for old in of_kind(hold, *Failure.BLOCKING):
         saved = {"attempts": old.attempts, "lane": old.lane, "key": old.key, "data": old.data}

@@ -2,7 +2,11 @@
 
 import time
 import zlib
+from typing import NamedTuple
 
+from django.db import connections
+
+from workflows.conf import config
 from workflows.definition.graph import Kind, Task
 from workflows.durations import seconds
 from workflows.store import limits, workers
@@ -16,8 +20,16 @@ RECHECK = 0.02
 # counts from when the handler ended, or from this long after the claim if that is sooner.
 ARRIVAL = 0.5
 
-# For each running job that has a permit: its id, its period, and when it expires.
-_permits: dict[tuple[str, int], tuple[int, float, float]] = {}
+
+class _Permit(NamedTuple):
+    id: int
+    claim: int
+    period: float
+    expires: float
+
+
+# By database and job, the permits of this process's running jobs.
+_permits: dict[tuple[str, int], _Permit] = {}
 
 
 def claim(db: str, worker: int, task: Task, query: Query) -> JobRow | float | None:
@@ -27,7 +39,8 @@ def claim(db: str, worker: int, task: Task, query: Query) -> JobRow | float | No
     rate = step.rate
     name = (rate and rate.name) or task.gate
     turns = [limits.TAKE_TURN(zlib.crc32(n.encode()) >> 1) for n in sorted({name, task.gate})]
-    with Transaction(db, workers.MARK(worker), *turns) as tx:
+    level = [] if connections[db].in_atomic_block else [limits.SEE_OTHERS()]
+    with Transaction(db, *level, workers.MARK(worker), *turns) as tx:
         now = time.time()
         if step.concurrency:
             running = tx.ask(limits.RUNNING(task.gate, f"{task.gate}/{Kind.UNDO}"))[0][0]
@@ -37,20 +50,25 @@ def claim(db: str, worker: int, task: Task, query: Query) -> JobRow | float | No
             tx.later(limits.EXPIRE_PERMITS(name, now))
             used, first_expiry = tx.ask(limits.PERMITS(name))[0]
             if used >= rate.count:
-                return max(float(first_expiry) - ARRIVAL, now + RECHECK)
+                # A permit is cut short when its handler ends, but never to less than a period.
+                soonest = min(float(first_expiry) - ARRIVAL, now + seconds(rate.per))
+                return max(soonest, now + RECHECK)
         claimed = tx.ask(query)
         if not claimed:
             return None
         job = JobRow._make(claimed[0])
         if rate:
-            expires = now + ARRIVAL + seconds(rate.per)
+            # After a crash a job runs alone, so it first waits for its worker's other calls.
+            expires = now + (config().LEASE if job.crashes else 0) + ARRIVAL + seconds(rate.per)
             permit = tx.ask(limits.ADD_PERMIT(name, expires))[0][0]
-            _permits[db, job.id] = (permit, seconds(rate.per), expires)
+            _permits[db, job.id] = _Permit(permit, job.claim, seconds(rate.per), expires)
     return job
 
 
 def handler_ended(db: str, job: JobRow) -> None:
-    if held := _permits.pop((db, job.id), None):
-        permit, period, expires = held
-        if (sooner := time.time() + period) < expires:
-            run(db, limits.SET_PERMIT(sooner, permit))
+    permit = _permits.get((db, job.id))
+    # Another thread may have claimed the job anew, for a call that is yet to be made.
+    if permit and permit.claim <= job.claim:
+        _permits.pop((db, job.id), None)
+        if (sooner := time.time() + permit.period) < permit.expires:
+            run(db, limits.SET_PERMIT(sooner, permit.id))

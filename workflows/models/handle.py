@@ -1,12 +1,13 @@
 """`record.workflow`."""
 
 import json
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from asgiref.sync import sync_to_async
-from django.db.models import Model, QuerySet
+from django.db.models import Model, QuerySet, Subquery
 
 from workflows.definition.graph import Graph, Kind
 from workflows.durations import Duration
@@ -89,7 +90,7 @@ class Handle:
     @property
     def next_run_at(self) -> datetime | None:
         """When the step runs next; in a state with no step, when the next timer fires."""
-        job = self._step_job() or self.jobs.filter(kind=Kind.TIMER).order_by("due").first()
+        job = self._step_job() or self._visits_jobs(Kind.TIMER).order_by("due").first()
         return job.due_at if job else None
 
     @property
@@ -100,10 +101,11 @@ class Handle:
         job = self._step_job()
         if job is None:
             return None
-        if deferred := json.loads(job.data or "{}").get("deferred"):
-            return ErrorInfo(**deferred)
+        with suppress(ValueError, KeyError, TypeError):
+            return ErrorInfo(**json.loads(job.data)["deferred"])
         attempts = self.history.filter(version=job.version, triggered_by=Trigger.ATTEMPT_FAILED)
-        last = attempts.filter(transition=job.state).last() if job.attempt > 1 else None
+        task = self.graph.tasks.get(job.lane)
+        last = attempts.filter(transition=task.name).last() if task and job.attempt > 1 else None
         return last.error_info if last else None
 
     def start(self) -> bool:
@@ -139,7 +141,13 @@ class Handle:
     del _method
 
     def _step_job(self) -> Job | None:
-        return self.jobs.filter(kind=Kind.STEP).order_by("version").last()
+        """The job of the step, or in `abandoned` of the compensation whose turn it is."""
+        return self._visits_jobs(Kind.STEP, Kind.UNDO).last()
+
+    def _visits_jobs(self, *kinds: Kind) -> QuerySet[Job]:
+        """A call in flight outlives its visit, and is no longer what the record waits for."""
+        row = all_rows(self.graph.model, self.db).filter(pk=self.record.pk).order_by()
+        return self.jobs.filter(kind__in=kinds, version=Subquery(row.values("state_version")))
 
     def _rows(self, table: type[M]) -> QuerySet[M]:
         key = record_key(self.record, self.record.pk, self.db)

@@ -84,15 +84,10 @@ def _take_up(hold: Hold, failure: Failure) -> None:
     inbox.close(hold, [failure])
     if failure.kind == Failure.Kind.EVENT:
         for event in hold.rows(Event).filter(pk=failure.ref or 0):
-            events.keep_again(hold, event)
+            events.keep_again(hold, event, inbox.noted(failure, "visit", hold.record.state_version))
     elif task := hold.graph.tasks.get(failure.lane):
-        saved: dict[str, Any] = {
-            "key": failure.key,
-            "ref": failure.ref,
-            "ends": failure.ends,
-            "data": failure.data,
-        }
-        hold.schedule(task, time.time(), **saved)
+        saved: dict[str, Any] = {"key": failure.key, "ref": failure.ref, "ends": failure.ends}
+        hold.schedule(task, time.time(), polls=inbox.noted(failure, "beats", 0), **saved)
     else:
         raise _refusal(hold, f"{failure.step!r} has been removed and can only be dismissed")
 
@@ -126,7 +121,7 @@ def dismiss_held(
         if failure.kind == Failure.Kind.COMPENSATION:
             compensation.settle(hold, failure.ref, Execution.Undo.SKIPPED)
         elif failure.kind == Failure.Kind.TIMER and task:
-            timers.next_beat(hold, task, time.time(), 0, failure.ends)
+            timers.skip_beat(hold, task, inbox.noted(failure, "beats", 0), failure.ends)
         elif failure.kind == Failure.Kind.EVENT:
             for event in hold.rows(Event).filter(pk=failure.ref or 0):
                 events.settle(hold, event, Event.Status.IGNORED)

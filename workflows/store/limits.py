@@ -2,6 +2,11 @@
 
 from workflows.store.statement import Statement
 
+# At a stricter level, a claim would count what was there before it had its turn.
+SEE_OTHERS = Statement(
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", postgresql_only=True, prepare=False
+)
+
 # Claims under one limit take turns.
 TAKE_TURN = Statement("SELECT pg_advisory_xact_lock(1464550220, %s)", postgresql_only=True)
 
