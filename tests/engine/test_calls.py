@@ -59,13 +59,13 @@ def test_a_refusal_names_the_state_and_the_target(waiting):
 
 
 def test_a_transition_that_raises_changes_neither_the_row_nor_the_copy(waiting):
-    plan("approve", ValueError())
+    plan("approve", lambda purchase: purchase.extra.update(seen=True) or int("x"))
     waiting.count = 7
     with pytest.raises(ValueError):
         waiting.approve(note="half done")
     assert (waiting.note, waiting.count, fresh(waiting).state) == ("", 7, "approval")
     waiting.approve()
-    assert fresh(waiting).count == 7
+    assert (fresh(waiting).count, fresh(waiting).extra) == (7, {})
 
 
 def test_expected_version_refuses_a_record_that_has_moved(waiting):

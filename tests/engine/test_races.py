@@ -8,7 +8,7 @@ from django_fsm import TransitionNotAllowed
 from tests.apps.core.models import Courier, Purchase
 from tests.support.cluster import wait_until
 from tests.support.runs import fresh, path
-from workflows.models import Worker
+from workflows.models import History, Job, Worker
 from workflows.testing import drain
 
 
@@ -73,3 +73,24 @@ def test_a_real_cluster_finishes_a_backlog_and_stops_cleanly(cluster):
     running.stop()
     assert not Worker.objects.exists()
     assert "Traceback" not in running.log
+
+
+@pytest.mark.postgres
+def test_a_migration_that_changes_a_columns_type_fails_no_run(cluster):
+    def finish_some():
+        Purchase.objects.bulk_create(Purchase() for _ in range(20))
+        wait_until(lambda: not Job.objects.exists())
+
+    def resize(length):
+        with connection.cursor() as cursor:
+            cursor.execute(f"ALTER TABLE core_purchase ALTER note TYPE varchar({length})")
+
+    cluster()
+    finish_some()
+    try:
+        resize(80)
+        finish_some()
+    finally:
+        resize(50)
+    assert set(Purchase.objects.values_list("state", flat=True)) == {"paid"}
+    assert not History.objects.exclude(error="").exists()

@@ -28,7 +28,7 @@ class Job(AboutRecord):
     calling = models.BooleanField(default=False)
     # The event, the execution or the batch that it is about.
     ref = models.BigIntegerField(null=True)
-    # When an `Every` stops.
+    # When an `Every` stops; or a `Timeout`'s own time, which `due` leaves if the job is put off.
     ends = models.FloatField(null=True)
     # JSON. Not a JSON column, so that a damaged value harms no query but its own job's.
     data = models.TextField(default="")

@@ -32,7 +32,7 @@ class Execution(AboutRecord):
     result = models.TextField(default="")
     # An unapplied result has reached the inbox or a compensation.
     accounted = models.BooleanField(default=False)
-    # An operator retried under a fresh key, so this one is never used again.
+    # An operator retried under a fresh key or skipped its compensation: never use this key again.
     superseded = models.BooleanField(default=False)
     undo = models.TextField(choices=Undo.choices, default="")
     created_at = models.DateTimeField(default=timezone.now)

@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -73,6 +73,22 @@ def edits(record: Any, since: Mapping[str, Any] | None = None) -> dict[str, Any]
 def update(record: Any, values: Mapping[str, Any]) -> None:
     # Replaced and never changed in place, since `copy.copy` of a record shares it.
     record._workflow_stored = {**stored(record), **take(values, values.values())}
+
+
+def checkpoint(record: Any, edited: Mapping[str, Any]) -> Callable[[], None]:
+    """A function that puts the copy back as it is now, changes made in place included."""
+    before = stored(record)
+    attributes = dict(record.__dict__)
+    values = {**before, **take(edited, edited.values())}
+
+    def restore() -> None:
+        mutable = (name for name in values if type(attributes.get(name)) not in _IMMUTABLE)
+        changed = [name for name in mutable if differs(values, name, attributes[name])]
+        record.__dict__.clear()
+        record.__dict__.update(attributes, **take(changed, map(values.get, changed)))
+        record._state.fields_cache = {}
+
+    return restore
 
 
 def distrust_until_commit(record: Any, db: str, before: Mapping[str, Any]) -> None:

@@ -29,7 +29,7 @@ def calling(record: Any, expected_version: int | None = None) -> Iterator[Hold]:
     graph, key = graph_of(record, db), record_key(record, record.pk, db)
     refuse_if_held(record, graph, key, connections[db])
     edits = _edits(record)
-    was = {**record.__dict__, "_workflow_stored": snapshot.stored(record)}
+    restore = snapshot.checkpoint(record, edits)
     tx = locking(graph, db, record.pk)
     try:
         with tx:
@@ -43,9 +43,7 @@ def calling(record: Any, expected_version: int | None = None) -> Iterator[Hold]:
                 _absorb(record, snapshot.stored(working), {})
     except BaseException:
         if not tx.committed:
-            record.__dict__.clear()
-            record.__dict__.update(was)
-            record._state.fields_cache = {}
+            restore()
         raise
     snapshot.distrust_until_commit(record, db, before)
 

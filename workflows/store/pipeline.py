@@ -1,4 +1,4 @@
-"""Prepared statements in libpq's pipeline mode: a worker's way to a PostgreSQL with no pooler."""
+"""Prepared statements in libpq's pipeline mode, for a lasting connection with no pooler."""
 
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
@@ -7,6 +7,9 @@ from workflows.store.statement import Query, Rows, Statement
 
 # Each statement's plan costs the server memory, and the shapes of UPDATE have no natural bound.
 MOST_PREPARED = 300
+# Where PostgreSQL finds that a migration has changed a prepared statement's columns, or that
+# someone has discarded it. Neither is the job's fault, and a new connection cures both.
+_OUTDATED = ("RevalidateCachedQuery", "FetchPreparedStatement")
 
 
 class Pipeline:
@@ -84,5 +87,8 @@ class Pipeline:
             rows: Rows = loader.load_rows(0, count, tuple)
             return rows
         if result.status == self._psycopg.pq.ExecStatus.FATAL_ERROR:
-            raise self._psycopg.errors.error_from_result(result, self._encoding)
+            error = self._psycopg.errors.error_from_result(result, self._encoding)
+            if error.diag.source_function in _OUTDATED:
+                self._raw.close()
+            raise error
         return []

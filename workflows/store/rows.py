@@ -30,7 +30,7 @@ class Reader:
         self.try_lock = self.where(f"{_verbatim(by_pk)} {{skip_locked}}")
 
     def where(self, clause: str) -> Statement:
-        return Statement(f"{self._select} WHERE {clause}")
+        return Statement(f"{self._select} WHERE {clause}", ours=False)
 
     def values(self, row: Sequence[Any], connection: Any) -> Sequence[Any]:
         if not self._converters:
@@ -77,7 +77,8 @@ def _update(model: Any, fields: tuple[Any, ...], db: str) -> Statement | None:
     quote = connections[db].ops.quote_name
     columns = ", ".join(f"{quote(field.column)} = %s" for field in fields)
     table, pk = quote(model._meta.db_table), quote(model._meta.pk.column)
-    return Statement(_verbatim(f"UPDATE {table} SET {columns} WHERE {pk} = %s RETURNING 1"))
+    sql = f"UPDATE {table} SET {columns} WHERE {pk} = %s RETURNING 1"
+    return Statement(_verbatim(sql), ours=False)
 
 
 def database_pk(model: Any, pk: Any, db: str) -> Any:

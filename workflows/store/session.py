@@ -6,6 +6,9 @@ from typing import Any
 from workflows.store.pipeline import Pipeline
 from workflows.store.statement import Query, Rows, Statement
 
+# A connection that has run this many batches will last long enough to repay preparing.
+LASTING = 20
+
 
 def session_of(connection: Any) -> "Session":
     """The session of the driver's connection that `connection` has open, or opens now."""
@@ -65,15 +68,16 @@ class Psycopg3Session(Session):
         super().__init__(connection)
         self._direct: bool | None = None
         self._pipeline: Pipeline | None = None
+        self._is_workers = False
+        self._batches = 0
 
     def run(self, queries: Sequence[Query]) -> list[Rows]:
         connection = self.connection
-        # Whoever logs or wraps queries expects them on Django's cursor.
-        if self._pipeline and not (connection.execute_wrappers or connection.queries_logged):
+        if pipeline := self._pipeline_for(queries):
             if connection.needs_rollback:
                 connection.validate_no_broken_transaction()
             with connection.wrap_database_errors:
-                return self._pipeline.run(queries)
+                return pipeline.run(queries)
         if connection.features.uses_server_side_binding:
             return super().run(queries)
         sql = "; ".join([statement.sql["postgresql"] for statement, _values in queries])
@@ -86,7 +90,23 @@ class Psycopg3Session(Session):
                 driver.nextset()
         return results
 
+    def _pipeline_for(self, queries: Sequence[Query]) -> Pipeline | None:
+        # Whoever logs or wraps queries expects them on Django's cursor.
+        if self.connection.execute_wrappers or self.connection.queries_logged:
+            return None
+        if self._is_workers:
+            return self._pipeline
+        self._batches += 1
+        if self._batches == LASTING:
+            self._examine()
+        # Outside a worker, so do packages that cache the project's tables or switch their schema.
+        return self._pipeline if all(statement.ours for statement, _values in queries) else None
+
     def tune(self) -> bool:
+        self._is_workers = True
+        return self._examine()
+
+    def _examine(self) -> bool:
         if self._direct is None:
             # A pooler makes up the pid that it announces, and keeps neither PREPARE nor LISTEN.
             pid = self.run([_BACKEND_PID()])[0][0][0]

@@ -25,7 +25,11 @@ _numbers = itertools.count()
 class Statement:
     """Calling it with the values for its `%s` marks gives a query."""
 
-    def __init__(self, sql: str, *, postgresql_only: bool = False, prepare: bool = True) -> None:
+    def __init__(
+        self, sql: str, *, postgresql_only: bool = False, prepare: bool = True, ours: bool = True
+    ) -> None:
+        # Whether it touches the engine's tables alone.
+        self.ours = ours
         sql = " ".join(sql.split())
         self.sql = {vendor: sql.format(**words) for vendor, words in _DIALECTS.items()}
         if postgresql_only:
