@@ -41,7 +41,21 @@ def record_pk(model: Any) -> Cast:
     pk = model._meta.pk
     while pk.is_relation:
         pk = pk.target_field
-    return Cast("record", pk)
+    return _KeyCast("record", pk)
+
+
+class _KeyCast(Cast):
+    """On PostgreSQL one damaged key would fail the whole query. This makes it NULL."""
+
+    def as_postgresql(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+        if isinstance(self.output_field, models.IntegerField):
+            shape = "^-?[0-9]+$"
+        elif isinstance(self.output_field, models.UUIDField):
+            shape = "^[0-9a-f-]{36}$"
+        else:
+            return self.as_sql(compiler, connection, **extra)
+        template = f"CASE WHEN %(expressions)s ~ '{shape}' THEN %(expressions)s::%(db_type)s END"
+        return self.as_sql(compiler, connection, template=template, **extra)
 
 
 def status_expression(model: Any) -> Case:

@@ -138,7 +138,10 @@ class Workflow(models.Model):
     def refresh_from_db(self, using: Any = None, fields: Any = None, *args: Any, **kw: Any) -> None:
         names = None if fields is None else set(fields)
         snapshot.stored(self)
-        super().refresh_from_db(using, names, *args, **kw)
+        if self._meta.get_field(self.state_field).protected:  # type: ignore[union-attr]
+            self._refresh_past_protection(using, names, *args, **kw)
+        else:
+            super().refresh_from_db(using, names, *args, **kw)
         if names is None:
             self._workflow_unconfirmed = None
         reloaded = {
@@ -148,6 +151,20 @@ class Workflow(models.Model):
             and (names is None or field.name in names or field.attname in names)
         }
         snapshot.update(self, reloaded)
+
+    def _refresh_past_protection(self, using: Any, names: Any, *args: Any, **kw: Any) -> None:
+        """django-fsm lets a `protected` field be set only while the copy has no value for it."""
+        if names is None:
+            names = {f.attname for f in self._meta.concrete_fields if f.attname in self.__dict__}
+            self._state.fields_cache = {}
+            self.__dict__.pop("_prefetched_objects_cache", None)
+        field, values = self.state_field, self.__dict__
+        removed = {field: values.pop(field)} if field in names and field in values else {}
+        try:
+            super().refresh_from_db(using, names, *args, **kw)
+        except BaseException:
+            values.update(removed)
+            raise
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
