@@ -156,10 +156,25 @@ def _money_is_accounted_for(story, evidence):
         if key in evidence.refunds:
             if record.state != "abandoned":
                 yield f"it was refunded, but is in {record.state!r}"
-        elif not (applied or shown):
+        elif not (applied or shown or is_left_in_doubt(story, key)):
             yield f"it is in {record.state!r}, and nothing accounts for the charge {key}"
     if record.state in SUCCESSES and record.receipt not in map(receipt_for, story.charges):
         yield f"it is in {record.state!r} with no charge"
+
+
+def is_left_in_doubt(story, key):
+    """Whether its last call had failed, in plain sight, before the workflow's own route ended it.
+
+    The engine counts that route as the project's handling of the doubt, and opens no failure.
+    """
+    last = max((call.attempt for call in calls_of(story) if call.key == key), default=0)
+    return story.record.state in ("expired", "written_off") and any(
+        entry.triggered_by in SETBACKS
+        and entry.transition == "charge"
+        and entry.exception.endswith(".Unavailable")
+        and entry.attempt == last
+        for entry in story.history
+    )
 
 
 @promise_to_each_record("abandoning undoes each step, newest first")
@@ -202,6 +217,8 @@ def _is_earned(story, entry, calls):
     match entry.exception.rpartition(".")[2]:
         case "Planned":
             return True
+        case "ConditionError":
+            return "raised Planned" in entry.error
         case "NoMatchingRoute":
             return story.plan["workflow"] == "Donation" and story.plan["unroutable"]
         case "TimeLimitExceeded":

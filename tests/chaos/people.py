@@ -14,10 +14,10 @@ from django_fsm import TransitionNotAllowed
 from django_q.tasks import async_task
 
 from tests.chaos.app.models import WORKFLOWS, Donation, Order
-from workflows.models import Failure
+from workflows.models import Failure, Job
 
 THREADS = 3
-SWEEP_EVERY = 0.15
+SWEEP_EVERY = 0.2
 # An operator gives up on a record that has failed this often.
 MOST_RETRIES = 3
 DEADLOCK = "40P01"
@@ -39,6 +39,8 @@ class People:
         self.errors = []
         # The failures that an operator looked at and left open.
         self.left = set()
+        # How many jobs were due at the last look.
+        self.backlog = 0
         self._plans = plans
         self._agenda = queue.PriorityQueue()
         self._order = itertools.count()
@@ -109,6 +111,7 @@ class People:
 
     def _sweep(self):
         with self._sweeping:
+            self.backlog = Job.objects.filter(worker=None, due__lt=time.time()).count()
             waiting = Order.objects.filter(state__in=["approval", "confirmation"])
             for number, state in self._new(waiting.values_list("pk", "state")):
                 plan = self._plans[number]

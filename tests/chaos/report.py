@@ -3,7 +3,7 @@
 from collections import Counter
 
 from tests.chaos import loads
-from tests.chaos.audit import SETBACKS, calls_of
+from tests.chaos.audit import SETBACKS, calls_of, is_left_in_doubt
 from tests.chaos.plans import BOOKINGS_AT_ONCE, NOTICES
 
 EXAMPLES = 3
@@ -36,6 +36,11 @@ def figures(evidence):
         "results journaled": len(evidence.journaled),
         "charges": len(charges),
         "charges refunded": sum(key in evidence.refunds for key in charges),
+        "charges routed away in doubt": sum(
+            is_left_in_doubt(story, key) and not story.failures
+            for story in stories
+            for key in story.charges
+        ),
         "left in the inbox": _tally(one.kind for story in stories for one in story.failures),
         "events": _tally(deed.answer for deed in deeds if deed.event),
         "operators' calls": _tally(deed.name for deed in deeds if not deed.event),

@@ -23,6 +23,7 @@ WORKERS = 2
 # Seconds from one fault to the next, unless there are so many records that they need longer.
 GAP = 0.9
 RECORDS_A_SECOND = 70
+MOST_BACKLOG = 200
 # Settling ends when history has not grown for this many leases, or has grown without end.
 STALL = 15
 MOST_ENTRIES_A_RECORD = 50
@@ -90,6 +91,7 @@ def _storm(options, numbers, people, faults):
     gap = max(GAP, len(numbers) / count / RECORDS_A_SECOND)
     strikes = schedule(options.seed, options.faults, connection.vendor) or [None]
     for position, strike in enumerate(strikes):
+        _let_clusters_catch_up(people)
         if strike:
             faults.wait_for_turn(strike[0])
         ends = time.monotonic() + gap
@@ -101,6 +103,13 @@ def _storm(options, numbers, people, faults):
         time.sleep(max(0, ends - time.monotonic()))
         if (position + 1) % 25 == 0:
             print(f"{position + 1} faults, {share.stop:,} records", file=sys.stderr)
+
+
+def _let_clusters_catch_up(people):
+    """Or a slow machine would do most of the work after the last fault."""
+    limit = time.monotonic() + 5
+    while people.backlog > MOST_BACKLOG and time.monotonic() < limit:
+        time.sleep(0.05)
 
 
 def _settle(options, people):
