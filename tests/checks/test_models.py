@@ -1,3 +1,4 @@
+from functools import partial
 from unittest import mock
 
 import django_fsm
@@ -8,6 +9,8 @@ from tests.checks.support import assert_reports, codes, declare, go
 from workflows import End, Wait, step, transition
 from workflows.checks import check_workflows_together
 from workflows.models import Workflow, WorkflowManager, WorkflowQuerySet
+
+indexed = partial(django_fsm.FSMField, db_index=True)
 
 
 def meta(**options):
@@ -94,10 +97,11 @@ def test_a_key_with_no_one_spelling_is_refused():
     ("field", "code", "words"),
     [
         (lambda: models.CharField(max_length=50), "E602", "Make it a django_fsm.FSMField"),
+        (django_fsm.FSMField, "W608", "db_index=True"),
         (django_fsm.FSMIntegerField, "E602", "holds text"),
-        (lambda: django_fsm.FSMField(max_length=8), "E603", "max_length=9"),
-        (lambda: django_fsm.FSMField(default="Done"), "E604", "mean 'done'?"),
-        (lambda: django_fsm.FSMField(choices=[("a", "A"), ("done", "D")]), "W606", "'failed'"),
+        (lambda: indexed(max_length=8), "E603", "max_length=9"),
+        (lambda: indexed(default="Done"), "E604", "mean 'done'?"),
+        (lambda: indexed(choices=[("a", "A"), ("done", "D")]), "W606", "'failed'"),
     ],
 )
 def test_the_state_field_must_be_able_to_hold_every_state(field, code, words):
@@ -106,14 +110,14 @@ def test_the_state_field_must_be_able_to_hold_every_state(field, code, words):
 
 
 def test_a_misspelt_state_field_gets_the_nearest_name():
-    model = declare(a=go(), state_field="stauts", status=django_fsm.FSMField())
+    model = declare(a=go(), state_field="stauts", status=indexed())
     assert_reports(model.check(), "E602", "mean 'status'?")
 
 
 def test_a_postal_state_beside_the_workflows_needs_state_field():
     address = {"state": models.CharField(max_length=2)}
     assert_reports(declare(a=go(), **address).check(), "E602", "another name")
-    cured = {"state": models.CharField(max_length=2), "stage": django_fsm.FSMField()}
+    cured = {"state": models.CharField(max_length=2), "stage": indexed()}
     assert declare("Other", a=go(), state_field="stage", **cured).check() == []
 
 

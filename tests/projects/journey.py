@@ -66,7 +66,8 @@ def travel(db="default"):
     broken.delete()
     assert not Failure.objects.using(db).exists()
     wait_until(lambda: not Job.objects.using(db).exclude(kind="chore").exists())
-    assert not History.objects.using(db).filter(triggered_by="attempt_failed").exists()
+    setbacks = History.objects.using(db).exclude(error="").values_list("transition", "error")
+    assert not setbacks, list(setbacks)
     race(reaches(crates.create(), "transit"))
 
 

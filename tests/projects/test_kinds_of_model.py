@@ -6,6 +6,7 @@ import pytest
 from django.contrib.auth.models import Permission, User
 from django.core import serializers
 from django.core.exceptions import PermissionDenied
+from django.db import transaction
 from django.utils import timezone
 
 from tests.apps.variety import models
@@ -131,6 +132,27 @@ def test_a_stale_copy_of_a_child_does_not_rewind_either_table():
     cold.save()
     stored = fresh(cold)
     assert (stored.state, stored.degrees, stored.broken) == ("transit", 4, True)
+
+
+def test_a_started_record_can_neither_gain_nor_lose_a_child_table():
+    crate, cold = Crate.objects.create(), ColdCrate.objects.create()
+    with pytest.raises(WorkflowError, match="cannot become"), transaction.atomic():
+        ColdCrate(crate_ptr=crate).save()
+    with pytest.raises(WorkflowError, match="keep_parents"):
+        cold.delete(keep_parents=True)
+    drain()
+    assert (fresh(crate).trail, fresh(cold).trail) == ("pack send ", "pack ice send ")
+
+
+def test_a_stored_row_of_a_plain_parent_can_gain_and_lose_a_run():
+    dock = models.Dock.objects.create()
+    child = models.DockWithRun(id=dock.pk)
+    child._state.adding = False  # Or Django inserts the parent again, as its key has a default.
+    child.save()
+    drain()
+    assert fresh(child).state == "transit"
+    child.delete(keep_parents=True)
+    assert (fresh(dock), Job.objects.count()) == (dock, 0)
 
 
 def test_a_plain_method_overrides_a_step_a_connector_or_a_compensation():

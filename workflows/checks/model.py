@@ -106,11 +106,20 @@ def _state_field(graph: Graph, field: Any) -> Iterator[CheckMessage]:
         hint = suggest(field.default, graph.states, f"Write default={graph.initial!r}.")
         message = f"The default of {field.name!r}, {field.default!r}, is not a state."
         yield problem("E604", graph, message, hint)
+    if not _is_indexed(field):
+        message = f"{field.name!r} has no index, so finding the records in a state reads them all."
+        yield problem("W608", graph, message, "Give it db_index=True.")
     choices = {str(value) for value, _label in field.flatchoices}
     if choices and (missing := [name for name in graph.states if name not in choices]):
         message = f"The choices of {field.name!r} lack {listed(missing)}."
         hint = "Add them, or full_clean() will refuse a record in such a state."
         yield problem("W606", graph, message, hint)
+
+
+def _is_indexed(field: Any) -> bool:
+    meta = field.model._meta
+    leading = [index.fields[0].lstrip("-") for index in meta.indexes if index.fields]
+    return bool(field.db_index or field.name in leading)
 
 
 def check_proxy(graph: Graph, parent: Graph) -> Iterator[CheckMessage]:

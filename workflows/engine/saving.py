@@ -88,7 +88,9 @@ def update_row(
     own = engine_columns(record)
     moved = bool(before) and any(field.attname == own[0] for field, _, _ in edited)
     edited = [value for value in edited if value[0].attname not in own]
-    if moved:
+    if not before and _is_gaining_child(record, table, db, pk):
+        result = write(edited)
+    elif moved:
         result = _save_with_move(record, db, before, edited, write)
     elif any(field.attname in deadline_fields(record.__class__) for field, _, _ in edited):
         result = _save_with_deadline(record, db, edited, write)
@@ -107,6 +109,19 @@ def update_row(
         names = [field.attname for field, _, _ in edited] + (list(own) if moved else [])
         snapshot.distrust_until_commit(record, db, snapshot.subset(before, names))
     return result
+
+
+def _is_gaining_child(record: Any, table: Any, db: str, pk: Any) -> bool:
+    """Whether this is a parent's row that has no multi-table child yet, and may get one."""
+    child = record._meta.concrete_model
+    if table is child or all_rows(child, db).filter(pk=pk).exists():
+        return False
+    if issubclass(table, Workflow) and all_rows(table, db).filter(pk=pk, state_version__gt=0):
+        raise WorkflowError(
+            f"{table._meta.label} {pk} has started its run, so it cannot become a "
+            f"{child._meta.label}, whose states may differ. Create it as one from the start."
+        )
+    return True
 
 
 def _is_unobserved(hold: Hold) -> bool:
@@ -142,7 +157,8 @@ def _adopt_row(record: Any, table: Any, pk: Any) -> None:
     """A copy made by hand turned out to have a row. Its run's columns load when they are read."""
     snapshot.update(record, {table._meta.pk.attname: pk})
     for name in engine_columns(record):
-        record.__dict__.pop(name, None)
+        if record._meta.get_field(name).model is table:
+            record.__dict__.pop(name, None)
 
 
 def _write_named_fields(

@@ -17,7 +17,7 @@ from workflows.definition import fsm, registry
 from workflows.definition.compiler import compile_graph
 from workflows.definition.declarations import Step, Transition
 from workflows.definition.graph import Graph, Via
-from workflows.exceptions import StaleRecord
+from workflows.exceptions import StaleRecord, WorkflowError
 from workflows.models import seam, snapshot
 from workflows.models.fields import StateField
 from workflows.models.handle import Handle
@@ -171,6 +171,15 @@ class Workflow(models.Model):
         state.pop("_workflow_hold", None)
         state.pop("_workflow_running", None)
         return state
+
+    def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
+        parent = self._meta.get_field("state_version").model
+        if keep_parents and parent is not self._meta.concrete_model and self.state_version:
+            raise WorkflowError(
+                f"{self._meta.label} {self.pk} has started its run, which would be deleted from "
+                f"under the {parent._meta.label} that is kept. Delete it without keep_parents."
+            )
+        return super().delete(using=using, keep_parents=keep_parents)
 
     def save_base(self, *args: Any, **kwargs: Any) -> None:
         try:

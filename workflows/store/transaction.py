@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from django.db import DatabaseError, Error, connections, transaction
 
-from workflows.store.faults import explain, is_conflict  # noqa: F401
+from workflows.store.faults import explain, is_conflict
 from workflows.store.session import session_of
 from workflows.store.statement import Query, Rows, Statement
 
@@ -22,6 +22,7 @@ _BEGIN: dict[str | None, Statement] = {
     },
 }
 _COMMIT = Statement("COMMIT", prepare=False)
+_REOPENINGS = 10
 _TAKE_WRITE_LOCK = Statement("UPDATE workflows_pause SET step = step WHERE 0")
 
 
@@ -79,6 +80,17 @@ class Transaction:
         self.connection.on_commit(hook, robust=True)
 
     def __enter__(self) -> Self:
+        # Above READ COMMITTED, a lock that had to wait fails if its holder changed the row.
+        # Nothing has run yet, so it is safe to begin again and see that change.
+        for _ in range(0 if self._nested else _REOPENINGS):
+            try:
+                return self._open()
+            except DatabaseError as error:
+                if self.connection.vendor == "sqlite" or not is_conflict(error):
+                    raise
+        return self._open()
+
+    def _open(self) -> Self:
         if self._atomic is None:
             self._set_open(True)
             level = self.session.raw.isolation_level

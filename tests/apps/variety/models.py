@@ -151,7 +151,7 @@ class Article(Workflow):
     """It had its `FSMField` and its transitions before it was a workflow."""
 
     state_field = "status"
-    status = django_fsm.FSMField(default=Stage.DRAFT, choices=Stage, protected=True)
+    status = django_fsm.FSMField(default=Stage.DRAFT, choices=Stage, protected=True, db_index=True)
     state = models.CharField(max_length=2, default="CA")
     url = models.CharField(max_length=50, blank=True)
 
