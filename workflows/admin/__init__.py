@@ -1,5 +1,5 @@
 """The operator's console."""
 
-from django.contrib.admin import ModelAdmin as WorkflowAdmin
+from workflows.admin.model_admin import WorkflowAdmin
 
 __all__ = ["WorkflowAdmin"]

@@ -10,7 +10,6 @@ from django.db import connections
 from django.utils.datastructures import MultiValueDict
 from django_fsm.exceptions import InvalidTransition
 
-from workflows.definition import registry
 from workflows.definition.graph import Graph
 from workflows.engine import starting, transitions
 from workflows.engine.history import Entry
@@ -106,10 +105,10 @@ def apply(
 
 def apply_part(instruction: Instruction, part: Part, tally: Tally) -> list[Item]:
     """Call it in a transaction. Returns the items whose records someone else has locked."""
-    graph = registry.graphs().get(part.label)
+    graph = part.graph
     if graph is None:
         for item in part.items:
-            tally.pass_over("Its workflow is no longer installed.", part.label, item.key)
+            tally.pass_over("Its workflow is no longer installed.", part.workflow, item.key)
         return []
     rows = all_rows(graph.model, part.db).filter(pk__in=[item.key for item in part.items])
     # Waiting for one record while holding the others could deadlock.
@@ -117,7 +116,7 @@ def apply_part(instruction: Instruction, part: Part, tally: Tally) -> list[Item]
     stored = free if len(free) == len(part.items) else _keys(rows)
     for item in part.items:
         if item.key not in stored:
-            tally.pass_over(_DELETED, part.label, item.key)
+            tally.pass_over(_DELETED, part.workflow, item.key)
     ours = part._replace(items=[item for item in part.items if item.key in free])
     if together := _together(instruction, graph, ours):
         tally.add(together)
@@ -142,7 +141,7 @@ def _together(instruction: Instruction, graph: Graph, part: Part) -> Tally | Non
             for item in part.items:
                 with holds[item.key] as hold:
                     if why := _outdated(hold, item):
-                        tally.pass_over(why, part.label, item.key)
+                        tally.pass_over(why, part.workflow, item.key)
                     else:
                         instruction.carry_out(hold, item)
                         tally.done += 1
@@ -155,7 +154,8 @@ def _together(instruction: Instruction, graph: Graph, part: Part) -> Tally | Non
 
 
 def _alone(instruction: Instruction, part: Part, item: Item, tally: Tally) -> None:
-    graph = registry.graphs()[part.label]
+    graph = part.graph
+    assert graph
     try:
         with locked(graph, part.db, graph.model._meta.pk.to_python(item.key)) as hold:
             if not (why := _outdated(hold, item)):
@@ -166,7 +166,7 @@ def _alone(instruction: Instruction, part: Part, item: Item, tally: Tally) -> No
             raise
         why = why_skipped(error)
     if why:
-        tally.pass_over(why, part.label, item.key)
+        tally.pass_over(why, part.workflow, item.key)
     else:
         tally.done += 1
 

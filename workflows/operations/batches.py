@@ -123,7 +123,7 @@ class _Share:
 
     def add(self, part: Part) -> None:
         self.batch.total += len(part.items)
-        self.batch.workflows = sorted({*self.batch.workflows, part.label})
+        self.batch.workflows = sorted({*self.batch.workflows, part.workflow})
         items = json.dumps(part.items)
         self.unwritten.append(BatchPart(batch_id=self.batch.pk, model=part.label, items=items))
         if len(self.unwritten) == _PARTS_AN_INSERT:

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from django.apps import apps
 from django.db.models import Max, QuerySet
 
 from workflows.definition import registry
+from workflows.definition.graph import Graph
 from workflows.models import Failure
 from workflows.models.identity import all_rows, record_key
 
@@ -26,15 +28,28 @@ class Item(NamedTuple):
 
 class Part(NamedTuple):
     db: str
+    # The model to act through. It may be a proxy, which has permissions of its own.
     label: str
     items: Sequence[Item]
+
+    @property
+    def graph(self) -> Graph | None:
+        try:
+            return getattr(apps.get_model(self.label), "_workflow_graph", None)
+        except LookupError:
+            return None
+
+    @property
+    def workflow(self) -> str:
+        """The label under which the engine's tables hold its records."""
+        return self.graph.label if self.graph else self.label
 
 
 def of_failures(querysets: Iterable[QuerySet[Failure]]) -> Iterator[Part]:
     """The records of these failures, oldest first. None that opens meanwhile is included."""
     for failures in querysets:
         newest = Failure.objects.using(failures.db).aggregate(id=Max("id"))["id"] or 0
-        for page in _pages(failures.filter(pk__lte=newest), "model", "record"):
+        for page in pages(failures.filter(pk__lte=newest), "model", "record"):
             found: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
             for pk, label, key in page:
                 found[label][key].append(pk)
@@ -46,16 +61,17 @@ def of_records(queryset: Any, versions: Mapping[str, int] | None = None) -> Iter
     """Each record at its present version, or at the one that `versions` has for `str(pk)`."""
     db, model, seen = queryset.write_db, queryset.model, versions or {}
     *heirs, own = registry.family(model)
-    for page in _pages(queryset.using(db), "state_version"):
+    for page in pages(queryset.using(db), "state_version"):
         left = {pk: seen.get(str(pk), version) for pk, version in page}
         for graph in [*heirs, own]:
             rows = all_rows(graph.model, db).filter(pk__in=list(left))
             pks = list(left if graph is own else rows.values_list("pk", flat=True))
             items = [Item(record_key(model, pk, db), None, left.pop(pk)) for pk in pks]
-            yield from _cut(db, graph.label, items)
+            yield from _cut(db, (model if graph is own else graph.model)._meta.label_lower, items)
 
 
-def _pages(queryset: Any, *columns: str) -> Iterator[list[Any]]:
+def pages(queryset: Any, *columns: str) -> Iterator[list[Any]]:
+    """The rows as (pk, *columns). By key, as a server's cursor does not survive a pooler."""
     rows = queryset.order_by("pk").values_list("pk", *columns)
     page = list(rows[:_PAGE])
     while page:

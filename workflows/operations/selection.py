@@ -1,7 +1,11 @@
 """The inbox's filters as a value, shared by the admin and the command."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import reduce
+from operator import or_
 
 from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
@@ -16,8 +20,9 @@ from workflows.models.queryset import exception_is, labels
 class Selection:
     """Which open failures are meant. What is left empty matches all; letter case is ignored."""
 
-    # A model's label, such as "shop.Order". Its multi-table heirs are included.
+    # A model's label, such as "shop.Order". With `heirs`, its multi-table children too.
     workflow: str = ""
+    heirs: bool = True
     step: str = ""
     # A dotted or a bare class name.
     exception: str = ""
@@ -49,21 +54,21 @@ class Selection:
         conditions = [Q(pair) for pair in wanted.items() if pair[1] not in ("", None)]
         if label := self.workflow.strip().lower():
             graph = registry.graphs().get(label)
-            conditions.append(Q(model__in=labels(graph.model) if graph else [label]))
+            conditions.append(Q(model__in=labels(graph.model) if graph and self.heirs else [label]))
         if self.exception.strip():
             conditions.append(exception_is(self.exception))
         if text := self.search.strip():
-            conditions.append(Q(message__icontains=text) | Q(record__in=_as_keys(text, db)))
+            conditions.append(Q(message__icontains=text) | _names_record(text, db))
         return conditions
 
 
-def _as_keys(text: str, db: str) -> set[str]:
-    """How the tables would spell `text`, were it a primary key: "#42", or a UUID in any form."""
-    keys = {text}
-    for graph in registry.graphs().values():
-        try:
-            pk = graph.model._meta.pk.to_python(text.removeprefix("#"))
-        except ValidationError:
-            continue
-        keys.add(record_key(graph.model, pk, db))
-    return keys
+def _names_record(text: str, db: str) -> Q:
+    """Reads `text` as a primary key: "42", "#42", "Order 42", or a UUID in any form."""
+    found: dict[str, list[str]] = {}
+    for label, graph in registry.graphs().items():
+        meta = graph.model._meta
+        bare = re.sub(rf"^({re.escape(str(meta.verbose_name))}\s+)?#?", "", text, flags=re.I)
+        with suppress(ValidationError):
+            key = record_key(graph.model, meta.pk.to_python(bare), db)
+            found.setdefault(key, []).append(label)
+    return reduce(or_, (Q(record=key, model__in=found[key]) for key in found), Q(record=text))

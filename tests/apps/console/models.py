@@ -1,4 +1,4 @@
-"""Workflows for the console's tests. What goes wrong is stored on the record, so a cluster agrees."""
+"""Workflows for the console's tests. A record's own fields say what goes wrong with it."""
 
 import uuid
 from datetime import timedelta

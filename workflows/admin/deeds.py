@@ -1,0 +1,120 @@
+"""What can be done to one record from its page."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import django_fsm
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from workflows.admin.aims import verb
+from workflows.definition.declarations import Transition
+from workflows.definition.fsm import permission_name
+from workflows.definition.graph import ABANDONED, Via
+from workflows.exceptions import StaleRecord
+from workflows.models import Execution, Failure
+from workflows.models.identity import all_rows
+from workflows.operations import arguments, calling, resolving
+
+logger = logging.getLogger("workflows")
+
+
+@dataclass(frozen=True)
+class Deed:
+    """`run` takes `by`, `reason`, `expected_version`, and what the deed's own form gives."""
+
+    slug: str
+    label: str
+    allowed: bool
+    run: Callable[..., Any]
+    # Which explanation its confirmation has. With none, its button acts at once.
+    asks: str = ""
+    needs_reason: bool = False
+    style: str = ""
+    failure: Failure | None = None
+    declared: Transition | None = None
+
+
+def most_derived(record: Any) -> Any:
+    """The record as the model whose workflow runs it, which may be a multi-table child."""
+    run = record.workflow
+    if run.graph.model is type(record):
+        return record
+    return all_rows(run.graph.model, run.db).get(pk=record.pk)
+
+
+def possible(record: Any, user: Any, failures: list[Failure]) -> Iterator[Deed]:
+    """What the record's state allows now, each with whether this user may do it."""
+    run = record.workflow
+    may = partial(calling.may, user, record)
+    for failure in failures:
+        yield from _about(failure, record, may("retry"), may("abandon"))
+    if resolving.waiting_jobs(run.jobs, time.time()).exists():
+        yield Deed("run-now", _("Run now"), may("retry"), run.run_now, style="default")
+    if not record.state_version:
+        yield Deed("start", _("Start"), may("retry"), partial(_start, record), style="default")
+    undoing = run.state == ABANDONED and run.executions.filter(undo=Execution.Undo.DUE).exists()
+    for name, declared in run.graph.transitions.items():
+        if declared.manual and not (undoing and declared.routes) and _can_proceed(record, name):
+            asks = "arguments" if arguments.form_class(declared).base_fields else ""
+            method = getattr(record, name)
+            yield Deed(f"do-{name}", verb(name), may(name), method, asks, declared=declared)
+    for name in dict.fromkeys(edge.name for edge in run.graph.edges if edge.via is Via.PLAIN):
+        if _can_proceed(record, name):
+            # django-fsm offers a transition that names no permission to everyone.
+            allowed = user.has_perm(permission_name(record, "change"))
+            allowed = allowed and django_fsm.has_transition_perm(getattr(record, name), user)
+            yield Deed(f"do-{name}", verb(name), allowed, partial(_plain, record, name))
+    if not run.graph.is_end(run.state):
+        yield Deed(
+            "abandon", _("Abandon"), may("abandon"), record.abandon, "abandon", True, "danger"
+        )
+
+
+def _about(failure: Failure, record: Any, may_retry: bool, may_dismiss: bool) -> Iterator[Deed]:
+    def deed(slug: str, *args: Any, **kwargs: Any) -> Deed:
+        return Deed(f"{slug}-{failure.pk}", *args, failure=failure, **kwargs)
+
+    if failure.kind in Failure.RETRIABLE:
+        alone = partial(resolving.retry, record, only=[failure.pk])
+        retry = record.retry if failure.kind in Failure.BLOCKING else alone
+        yield deed("retry", _("Retry"), may_retry, retry, style="default")
+        call = record.workflow.executions.filter(key=failure.key).last() if failure.key else None
+        if call and call.outcome == Execution.Outcome.RETURNED:
+            yield deed(
+                "call-again", _("Call again"), may_retry, partial(retry, replay=False), "again"
+            )
+        if call and call.outcome != Execution.Outcome.APPLIED:
+            fresh = partial(retry, fresh=True)
+            yield deed(
+                "fresh", _("Retry under a fresh key"), may_retry, fresh, "fresh", True, "quiet"
+            )
+    if failure.kind in Failure.DISMISSIBLE:
+        label = _("Skip") if failure.kind == Failure.Kind.COMPENSATION else _("Dismiss")
+        dismiss = partial(record.workflow.dismiss, failure)
+        yield deed("dismiss", label, may_dismiss, dismiss, "dismiss", True)
+
+
+def _can_proceed(record: Any, name: str) -> bool:
+    try:
+        return bool(django_fsm.can_proceed(getattr(record, name)))
+    except Exception:
+        # The page is where a broken record gets mended, so it must open.
+        logger.exception("A condition of %r raised on %s %s.", name, record._meta.label, record.pk)
+        return False
+
+
+def _start(record: Any, *, expected_version: int, **who: Any) -> None:
+    if not calling.start(record, **who):
+        raise StaleRecord
+
+
+def _plain(record: Any, name: str, **ignored: Any) -> None:
+    """A hand-written django-fsm transition. `save()` refuses the move if the copy is stale."""
+    with transaction.atomic(record.workflow.db):
+        getattr(record, name)()
+        record.save()
