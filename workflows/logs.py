@@ -20,6 +20,7 @@ def _state_changed(record: Model, source: str, target: str, **event: Any) -> Non
             "record": str(record.pk),
             "source": source,
             "target": target,
+            "transition": event["transition"],
             "triggered_by": event["triggered_by"],
         }
         logger.debug("%(workflow)s %(record)s: %(source)r to %(target)r", fields, extra=fields)
@@ -36,6 +37,8 @@ def _attempt_failed(record: Model, step: str, attempt: int, error: ErrorInfo, **
             "step": step,
             "attempt": attempt,
             "error": error.message,
+            "exception": error.exception,
+            "fingerprint": error.fingerprint,
             "will_retry": event["will_retry"],
         }
         logger.log(
@@ -54,7 +57,9 @@ def _failure_opened(sender: type[Model], failure: Any, **event: Any) -> None:
         "record": failure.record,
         "step": failure.step,
         "kind": str(failure.kind),
+        "state": failure.state,
         "error": failure.message,
+        "exception": failure.exception,
         "fingerprint": failure.fingerprint,
         "outcome_unknown": failure.outcome_unknown,
     }

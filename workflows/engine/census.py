@@ -8,7 +8,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import router
-from django.db.models import Exists, Model, OuterRef, QuerySet, TextField
+from django.db.models import Exists, Model, OuterRef, Q, QuerySet, TextField
 from django.db.models.functions import Cast
 
 from workflows.definition import registry
@@ -69,14 +69,15 @@ def stored_states(graph: Graph, db: str) -> Iterator[str]:
     """Each distinct value of the state column, but the empty one of records never started."""
     field = graph.state_field
     states = all_rows(graph.model, db).order_by(field).values_list(field, flat=True)
-    state = ""
+    state: Any = ""
     while state := states.filter(**{f"{field}__gt": state}).first():
         yield str(state)
 
 
 def own_rows(records: QuerySet[Any]) -> QuerySet[Any]:
     """Without the rows that have a multi-table child, whose own workflow runs them."""
-    for heir in registry.family(records.model)[:-1]:
+    model: Any = records.model
+    for heir in registry.family(model)[:-1]:
         records = records.filter(~Exists(QuerySet(heir.model).filter(pk=OuterRef("pk"))))
     return records
 
@@ -96,12 +97,7 @@ def has(table: type[Model], label: str, **conditions: Any) -> Exists:
     return Exists(QuerySet(table).filter(model=label, record=key, **conditions))
 
 
-def jobless(graph: Graph, records: QuerySet[Any]) -> QuerySet[Any]:
-    """Those of the records that have started and are in a step, with neither job nor failure."""
-    steps = [state for state in graph.states if graph.task(state)]
-    return records.filter(
-        ~has(Job, graph.label, kind=Kind.STEP, version=OuterRef("state_version")),
-        ~has(Failure, graph.label, kind__in=[*Failure.BLOCKING, Failure.Kind.STRAY]),
-        state_version__gt=0,
-        **{f"{graph.state_field}__in": steps},
-    )
+def lacks_work(graph: Graph) -> Q:
+    """Of a started record in a step: it has neither that step's job nor a failure in its place."""
+    job = has(Job, graph.label, kind=Kind.STEP, version=OuterRef("state_version"))
+    return Q(~job, ~has(Failure, graph.label, kind__in=Failure.BLOCKING))

@@ -4,7 +4,7 @@ No figure reads a whole table. A count stops at a cap, and then says that it is 
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,16 @@ class Count:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """What a probe asks for, beyond that work is being done."""
+
+    max_wait: float | None = None
+    min_workers: int = 0
+    # A worker on this host must be alive.
+    host: str = ""
+
+
+@dataclass(frozen=True)
 class Pulse:
     """Whether work is being done on one database."""
 
@@ -60,6 +70,19 @@ class Pulse:
     def stalled(self) -> bool:
         """Work is overdue, and no worker is alive."""
         return not self.workers and (self.oldest_wait or 0) > GRACE
+
+    def problems(self, limits: Limits) -> Iterator[str]:
+        db, wait = repr(self.db), self.oldest_wait or 0
+        if self.stalled:
+            yield f"Work on {db} is overdue, and no worker is alive. Start `manage.py qcluster`."
+        if self.unserved:
+            yield f"No live worker on {db} knows the due work of {', '.join(self.unserved)}."
+        if limits.max_wait is not None and wait > limits.max_wait:
+            yield f"Due work on {db} has waited {wait:,.0f} s, over {limits.max_wait:,.0f} s."
+        if len(self.workers) < limits.min_workers:
+            yield f"Live workers on {db}: {len(self.workers)}, of {limits.min_workers} wanted."
+        if limits.host and all(worker.host != limits.host for worker in self.workers):
+            yield f"No worker on the host {limits.host} is alive on {db}."
 
 
 @dataclass(frozen=True)
@@ -173,10 +196,10 @@ class _Scope:
 
     def state(self, name: str, occupied: bool) -> StateHealth:
         graph = self.graph
-        kind = {"is_step": bool(graph.task(name)), "is_end": graph.is_end(name)}
+        kind = (name in graph.states, bool(graph.task(name)), graph.is_end(name))
         figures = {**self._work(name), **(self._records(name) if occupied else {})}
         pause = self.pauses.get(lane_name(graph.label, name))
-        return StateHealth(name, name in graph.states, pause=pause, **kind, **figures)
+        return StateHealth(name, *kind, pause=pause, **figures)
 
     def _records(self, name: str) -> dict[str, Any]:
         graph, rows = self.graph, self.in_state(name)
@@ -193,7 +216,8 @@ class _Scope:
             started = rows.filter(state_version__gt=0).values("pk")
             figures["stranded"] = some if unstarted or not partial else count(started, END_CAP)
         elif graph.task(name):
-            figures["jobless"] = Count(census.jobless(graph, sample).count(), partial)
+            jobless = sample.filter(census.lacks_work(graph), state_version__gt=0)
+            figures["jobless"] = Count(jobless.count(), partial)
         return figures
 
     def _work(self, name: str) -> dict[str, Any]:
@@ -202,7 +226,8 @@ class _Scope:
         def belongs(lane: str) -> bool:
             return lane == own or lane.startswith(f"{own}/")
 
-        backlog, firsts = Count(), []
+        backlog = Count()
+        firsts: list[float] = []
         for lane in filter(belongs, self.heads):
             if self.heads[lane] <= self.now:
                 due = all_rows(Job, self.db).filter(lane=lane, worker=None, due__lte=self.now)

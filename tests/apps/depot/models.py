@@ -11,7 +11,7 @@ from workflows import End, Every, Retry, Timeout, Wait, connector, step, transit
 from workflows.models import Workflow
 
 
-class Parcel(Workflow):
+class Hamper(Workflow):
     region = models.CharField(max_length=20, default="north")
     weight = models.IntegerField(default=1)
     fragile = models.BooleanField(default=False)
@@ -51,7 +51,7 @@ class Parcel(Workflow):
     returned = End(success=False)
 
 
-class Crate(Workflow):
+class Keg(Workflow):
     """A model with a key and a state column of its own."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
@@ -69,7 +69,7 @@ class Crate(Workflow):
     sealed = End()
 
 
-class ColdCrate(Crate):
+class ColdKeg(Keg):
     @step(next="chill")
     def seal(self, ctx):
         pass

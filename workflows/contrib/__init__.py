@@ -1,0 +1,1 @@
+"""Optional parts, for other people's tools. The engine imports none of them."""

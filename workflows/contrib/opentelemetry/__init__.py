@@ -1,0 +1,1 @@
+"""OpenTelemetry spans. Add "workflows.contrib.opentelemetry" to INSTALLED_APPS."""

@@ -1,0 +1,1 @@
+"""Prometheus metrics. Add "workflows.contrib.prometheus" to INSTALLED_APPS."""

@@ -1,0 +1,1 @@
+"""One module for each action of `manage.py workflows`. The rules are in `operations`."""
