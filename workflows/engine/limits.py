@@ -32,12 +32,17 @@ class _Permit(NamedTuple):
 _permits: dict[tuple[str, int], _Permit] = {}
 
 
+def rate_name(task: Task) -> str:
+    """What the task's starts are counted under. Unless a rate is named, no other step shares it."""
+    rate = task.step and task.step.rate
+    return (rate and rate.name) or task.gate
+
+
 def claim(db: str, worker: int, task: Task, query: Query) -> JobRow | float | None:
     """Claims with `query` if the limits have room; if they have none, says when to try again."""
     step = task.step
     assert step
-    rate = step.rate
-    name = (rate and rate.name) or task.gate
+    rate, name = step.rate, rate_name(task)
     turns = [limits.TAKE_TURN(zlib.crc32(n.encode()) >> 1) for n in sorted({name, task.gate})]
     level = [] if connections[db].in_atomic_block else [limits.SEE_OTHERS()]
     with Transaction(db, *level, workers.MARK(worker), *turns) as tx:

@@ -50,6 +50,8 @@ class Picker:
         self._paused: set[str] = set()
         self._held_until: dict[Task, float] = {}
         self._passed: Counter[object] = Counter()
+        # The order in which limited lanes, and the workflows at each rate, last had a job.
+        self._served: Counter[object] = Counter()
         self._streak = 0
         self.surveyed_at = -math.inf
 
@@ -85,12 +87,28 @@ class Picker:
 
     def claim(self) -> JobRow | None:
         while task := self._choose():
-            query = self._claim_query(task)
-            if not task.limited:
-                outcome: JobRow | float | None = self.claimed(task, run(self.db, query)[0])
+            if task.limited:
+                job = self._claim_limited(task)
             else:
-                outcome = limits.claim(self.db, self.worker, task, query)
+                job = self.claimed(task, run(self.db, self._claim_query(task))[0])
+            if job:
+                return job
+        return None
+
+    def _claim_limited(self, chosen: Task) -> JobRow | None:
+        """Lanes that share a rate take turns at it, whichever of them asks when it has room."""
+        name, now, served = limits.rate_name(chosen), time.time(), self._served
+        sharing = [
+            task
+            for task, (due, _id) in self._heads.items()
+            if task is chosen
+            or (limits.rate_name(task) == name and due <= now and self._can_take(task))
+        ]
+        sharing.sort(key=lambda one: (served[name, one.graph_label], -_priority(one), served[one]))
+        for task in sharing:
+            outcome = limits.claim(self.db, self.worker, task, self._claim_query(task))
             if isinstance(outcome, JobRow):
+                served[task] = served[name, task.graph_label] = max(served.values(), default=0) + 1
                 self._heads[task] = (outcome.due, outcome.id)
                 return outcome
             if outcome is None:
