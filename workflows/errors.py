@@ -60,8 +60,11 @@ def capture(error: BaseException, step_name: str) -> ErrorInfo:
 def storable(text: str, limit: int = MESSAGE_LIMIT) -> str:
     """`text` with credentials masked, at most `limit` long, and with no NUL or lone surrogate."""
     roomy = _cut(text, limit + 2 * _MASKING_MARGIN)
-    masked = _safely(lambda: mask(roomy), "hidden, as masking it failed").replace("\0", "\\x00")
-    return _cut(masked.encode("utf-8", "backslashreplace").decode(), limit)
+    return _plain(_safely(lambda: mask(roomy), "hidden, as masking it failed"), limit)
+
+
+def _plain(text: str, limit: int) -> str:
+    return _cut(text.replace("\0", "\\x00").encode("utf-8", "backslashreplace").decode(), limit)
 
 
 def shown(show: Callable[[object], str], value: object) -> str:
@@ -87,7 +90,7 @@ def _safely(produce: Callable[[], str], otherwise: str = "unprintable") -> str:
 
 def _name(error: BaseException) -> str:
     kind = type(error)
-    return storable(_safely(lambda: f"{kind.__module__}.{kind.__qualname__}"), NAME_LIMIT)
+    return _plain(_safely(lambda: f"{kind.__module__}.{kind.__qualname__}"), NAME_LIMIT)
 
 
 def _notes(error: BaseException) -> str:

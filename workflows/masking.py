@@ -52,7 +52,9 @@ def mask(text: str) -> str:
 
 @cache
 def _secrets() -> list[str]:
-    named = {name: getattr(settings, name, None) for name in dir(settings) if name.isupper()}
+    # Not through `settings` itself, which warns about each deprecated name that is read.
+    held = settings._wrapped  # type: ignore[attr-defined]
+    named = {name: getattr(held, name, None) for name in dir(held) if name.isupper()}
     found = set(_secret_values(named, secret=False, depth=0))
     # Also as a URL and a `repr` spell them.
     spelled = {quote(secret, safe="", errors="replace") for secret in found}

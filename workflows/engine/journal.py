@@ -1,6 +1,7 @@
 """Keeps a connector's key and result until the result is applied, undone or in the inbox."""
 
 import time
+from dataclasses import replace
 from functools import partial
 
 from django.utils import timezone
@@ -45,11 +46,15 @@ def change(hold: Hold, key: str, old: str, new: Outcome, version: int) -> None:
 
 def mark_applied(hold: Hold, execution: Execution) -> None:
     change(hold, execution.key, execution.outcome, Outcome.APPLIED, hold.record.state_version)
-    if execution.accounted:
-        reported = inbox.of_kind(hold, Failure.Kind.UNAPPLIED)
-        inbox.close(hold, (failure for failure in reported if failure.key == execution.key))
-    else:
+    if hold.failures:
+        inbox.close(hold, _reports(hold, execution))
+    if not execution.accounted:
         hold.loose_results -= 1
+
+
+def _reports(hold: Hold, execution: Execution) -> list[Failure]:
+    reported = inbox.of_kind(hold, Failure.Kind.UNAPPLIED)
+    return [failure for failure in reported if failure.key == execution.key]
 
 
 def write_result(db: str, job: JobRow, result: str, *, given_up: bool) -> bool:
@@ -85,18 +90,40 @@ def account(hold: Hold) -> None:
     """Opens a failure for each result that nothing is going to apply, undo or show."""
     loose = hold.rows(Execution).filter(outcome=Outcome.RETURNED, accounted=False)
     for execution in loose.exclude(undo=Execution.Undo.DUE):
-        shown = [failure for failure in hold.failures if failure.key == execution.key]
-        if shown:
+        # The result replaces a report of the doubt about it.
+        inbox.close(hold, [one for one in _reports(hold, execution) if one.outcome_unknown])
+        if shown := _is_shown(hold, execution):
             hold.rows(Failure).filter(key=execution.key).update(outcome_unknown=False)
         if shown or _will_be_replayed(hold, execution):
             continue
         message = f"{execution.step!r} returned a result, but the record had moved on"
         if execution.undo == Execution.Undo.DONE:
             message += " and its compensation had already run without that result"
-        error = ErrorInfo(f"{message}. The call did happen.", execution.step)
-        cause = inbox.Cause(error, lane=execution.lane, key=execution.key, ref=execution.pk)
-        inbox.open_failure(hold, Failure.Kind.UNAPPLIED, cause)
+        _report(hold, execution, ErrorInfo(f"{message}. The call did happen.", execution.step))
         loose.filter(pk=execution.pk).update(accounted=True)
+
+
+def report_doubt(hold: Hold, execution: Execution, error: ErrorInfo | None) -> None:
+    """For a call that was in flight when the record moved, and then ended with no result."""
+    if execution.undo == Execution.Undo.DUE or _is_shown(hold, execution):
+        return
+    if _will_be_replayed(hold, execution):
+        return
+    message = (
+        f"{execution.step!r} was in flight when the record moved on, and ended with no result. "
+        f"The call may have had its effect."
+    )
+    error = replace(error, message=message) if error else ErrorInfo(message, execution.step)
+    _report(hold, execution, error)
+
+
+def _report(hold: Hold, execution: Execution, error: ErrorInfo) -> None:
+    cause = inbox.Cause(error, lane=execution.lane, key=execution.key, ref=execution.pk)
+    inbox.open_failure(hold, Failure.Kind.UNAPPLIED, cause)
+
+
+def _is_shown(hold: Hold, execution: Execution) -> bool:
+    return any(failure.key == execution.key for failure in hold.failures)
 
 
 def _will_be_replayed(hold: Hold, execution: Execution) -> bool:

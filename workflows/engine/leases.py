@@ -15,6 +15,7 @@ from workflows.definition import registry
 from workflows.models import Job
 from workflows.store import hints, workers
 from workflows.store.jobs import with_notes
+from workflows.store.statement import Query
 from workflows.store.transaction import run
 
 logger = logging.getLogger("workflows")
@@ -42,7 +43,7 @@ def live_workers(db: str) -> list[int]:
 
 
 def bury(db: str, worker: int, overran: tuple[int, int] | None = None) -> None:
-    """Frees at once the jobs of a worker whose process is known to have ended.
+    """Frees at once the jobs, but for calls, of a worker whose process is known to have ended.
 
     `overran` is the id and the claim of a job over whose time limit it was killed. That one
     fails as that, and not as a crash.
@@ -53,12 +54,13 @@ def bury(db: str, worker: int, overran: tuple[int, int] | None = None) -> None:
         job = Job.objects.using(db).filter(pk=overran[0], worker=worker, claim=overran[1])
         for data in job.values_list("data", flat=True):
             job.update(data=with_notes(data, overran=True))
-    resign(db, worker)
-    _reclaim(db, worker, "A worker died")
+    _reclaim(db, workers.RECLAIM_ALL_BUT_CALLS(worker), "A worker died")
+    if not run(db, workers.CLAIMS(worker))[0]:
+        resign(db, worker)
 
 
-def _reclaim(db: str, worker: int, why: str) -> None:
-    if reclaimed := run(db, workers.RECLAIM(worker, worker))[0]:
+def _reclaim(db: str, query: Query, why: str) -> None:
+    if reclaimed := run(db, query)[0]:
         logger.warning("%s. Its %d job(s) run again.", why, len(reclaimed))
         hints.send(db)
 
@@ -93,4 +95,4 @@ class Heartbeat:
                 run(self.db, workers.EXPIRE(worker))
                 # A frozen worker still holds its locks.
                 run(self.db, workers.END_TRANSACTIONS_IF_LAPSED(worker, worker))
-                _reclaim(self.db, worker, "A worker's lease lapsed")
+                _reclaim(self.db, workers.RECLAIM(worker, worker), "A worker's lease lapsed")

@@ -80,6 +80,8 @@ def _account_for_call(hold: Hold, job: JobRow, error: ErrorInfo | None = None) -
             Outcome.REFUSED.value: "Its call had no effect.",
         }.get(execution.outcome, "Its result came late.")
         history.note(hold, Entry(execution.step, Trigger.IGNORED, reason=reason, error=error))
+        if execution.outcome == Outcome.UNKNOWN and job.calling:
+            journal.report_doubt(hold, execution, error)
     journal.account(hold)
     compensation.proceed(hold)
 

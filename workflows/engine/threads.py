@@ -23,9 +23,9 @@ from workflows.engine.calls import Call, overrun
 from workflows.engine.executor import Executor
 from workflows.engine.outages import Outage, lost_database
 from workflows.engine.time_limits import SEVERAL, Deadline, Watch
+from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
 from workflows.store.session import session_of
-from workflows.store.transaction import is_conflict
 
 T = TypeVar("T")
 
@@ -78,13 +78,14 @@ class Threads:
         return not self._in_hand and not self._late_results
 
     @property
+    def is_writing(self) -> bool:
+        return len(self._in_hand) > len(self._awaited)
+
+    @property
     def is_clogged(self) -> bool:
         return 2 * len(self._overdue) >= config().CONNECTOR_THREADS
 
-    def claims(self, db: str) -> set[int]:
-        return {job for job, _claim in self.held(db)}
-
-    def held(self, db: str) -> set[tuple[int, int]]:
+    def claims(self, db: str) -> set[tuple[int, int]]:
         """The id and the claim of each job that a thread is working on."""
         with self._changed:
             return {(call.job.id, call.job.claim) for call in self._in_hand if call.db == db}

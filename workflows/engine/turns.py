@@ -17,7 +17,7 @@ from django.db import connections
 LONGEST_SPELL = 0.5
 GAP = 0.12
 # How soon a worker asks again.
-RETRY = 0.02
+RETRY = 0.01
 
 # When the present spell of work began, and when its last turn ended.
 _SPELL = struct.Struct("dd")

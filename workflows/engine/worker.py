@@ -11,7 +11,7 @@ from django.db import connections, reset_queries
 
 from workflows.definition import registry
 from workflows.definition.graph import Task
-from workflows.engine import leases
+from workflows.engine import leases, turns
 from workflows.engine.calls import Call
 from workflows.engine.executor import Executor
 from workflows.engine.lookout import Lookout
@@ -20,6 +20,7 @@ from workflows.engine.picker import Picker
 from workflows.engine.threads import Threads
 from workflows.engine.time_limits import Deadline, Watch
 from workflows.store import hints, jobs, workers
+from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
 from workflows.store.transaction import run
 
@@ -40,6 +41,7 @@ class Worker:
         self._threads = Threads(self, deadlines[1:])
         self._pickers = {db: Picker(db, worker_id, self._can_take) for db in self.databases}
         self._lookouts = {db: Lookout(self._pickers[db], peers) for db in self.databases}
+        self._turns = {db: turns.of(db) for db in self.databases}
         self._unregistered = set(self.databases)
         # For a database where claims may have been left behind, the jobs that lost the connection.
         self._untidy: dict[str, set[tuple[int, int]]] = {}
@@ -86,6 +88,10 @@ class Worker:
         """Runs a slice of this database's jobs. False if none was due."""
         if time.monotonic() < self._resting_until[db]:
             return False
+        # With one write lock, the results that calls have brought go first.
+        if self._turns[db].matter and (self._threads.is_writing or not self._turns[db].take()):
+            self._resting_until[db] = time.monotonic() + turns.RETRY
+            return False
         self._slice_ends = time.monotonic() + SLICE
         self._watch.begin(self.databases.index(db))
         job, ran = None, False
@@ -97,10 +103,11 @@ class Worker:
                 job = self._execute(executor, job)
             self.outages[db].passed()
         except Exception as error:
-            self.left_claimed(db, job)
+            self.left_claimed(db, None if is_conflict(error) else job)
             self._resting_until[db] = time.monotonic() + self.outages[db].failed(error)
         finally:
             self._watch.end()
+            self._turns[db].give_back(worked=ran)
             reset_queries()
         return ran
 
@@ -116,12 +123,18 @@ class Worker:
         if not job.crashes:
             return executor.execute(job)
         # It was in a worker that died. With nothing beside it, another crash is its own doing.
-        self._wait_for_calls(executor.db)
+        if not self._threads.is_idle:
+            # Nor does a crash count while it only waits.
+            claim = (job.id, job.worker, job.claim)
+            run(executor.db, workers.SET_CRASHES(job.crashes - 1, *claim))
+            self._wait_for_calls(executor.db)
+            run(executor.db, workers.SET_CRASHES(job.crashes, *claim))
         executor.execute(job)
         self._wait_for_calls(executor.db)
         return None
 
     def _wait_for_calls(self, db: str) -> None:
+        self._turns[db].give_back(worked=True)
         self._watch.end()
         self.finish_calls()
         self._watch.begin(self.databases.index(db))
@@ -132,7 +145,7 @@ class Worker:
         in_hand, released = self._threads.claims(db), True
         try:
             for job_id, claim, due, crashes in run(db, workers.CLAIMS(self.id))[0]:
-                if job_id not in in_hand:
+                if (job_id, claim) not in in_hand:
                     blamed = crashes + ((job_id, claim) in suspects)
                     released &= bool(run(db, jobs.POSTPONE(due, blamed, job_id, self.id, claim))[0])
             hints.send(db)
@@ -179,7 +192,7 @@ class Worker:
     def picker_after(self, db: str, job: JobRow) -> Picker | None:
         if (now := time.monotonic()) > self._slice_ends:
             needed = len(self.databases) > 1 or self._untidy or now > self._work_ends
-            if needed or self._is_wanted():
+            if needed or self._turns[db].matter or self._is_wanted():
                 return None
             self._slice_ends = now + SLICE
         return None if job.crashes else self._pickers[db]

@@ -51,6 +51,13 @@ RECLAIM = Statement("""
     RETURNING id
 """)
 
+# A dead worker's call may still be open at the service, so its job waits for the lease.
+RECLAIM_ALL_BUT_CALLS = Statement("""
+    UPDATE workflows_job SET worker = NULL, crashes = crashes + 1
+    WHERE id IN (SELECT id FROM workflows_job WHERE worker = %s AND NOT calling {skip_locked})
+    RETURNING id
+""")
+
 SET_CRASHES = Statement(
     "UPDATE workflows_job SET crashes = %s WHERE id = %s AND worker = %s AND claim = %s"
 )
