@@ -4,7 +4,7 @@ The names here are those that `workflows.models.seam` reaches.
 """
 
 from workflows.engine.saving import insert_row, update_row
-from workflows.operations import batches  # noqa: F401 (registers its chore)
+from workflows.operations import batches, pruning  # noqa: F401 (each registers its chore)
 from workflows.operations.calling import start, transition
 from workflows.operations.each import apply_to_each
 from workflows.operations.resolving import abandon, dismiss, retry, run_now

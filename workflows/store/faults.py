@@ -6,9 +6,10 @@ _MIGRATE = "Has `manage.py makemigrations` been run, and then `manage.py migrate
 
 
 def _code(error: BaseException | None) -> str:
-    while error is not None and not isinstance(error, DatabaseError):
-        error = error.__cause__
-    cause = error and error.__cause__
+    for _ in range(20):  # A chain of causes may be a circle.
+        if error is not None and not isinstance(error, DatabaseError):
+            error = error.__cause__
+    cause = None if error is None else error.__cause__
     names = ("sqlstate", "pgcode", "sqlite_errorname")
     return next((str(code) for name in names if (code := getattr(cause, name, None))), "")
 
