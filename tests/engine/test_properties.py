@@ -44,7 +44,7 @@ class World:
 
         def routes():
             guarded = w.Route(target(), when=lambda record: self.holds())
-            return dice.choice([[target()], [guarded, target()], [guarded]])
+            return dice.choice([[target()], [guarded, target()], [guarded], [guarded]])
 
         def retry():
             return w.Retry(dice.randint(1, 3), dice.choice([0, 5]))
@@ -62,14 +62,16 @@ class World:
             elif kind is w.Review:
                 members[name] = w.Review(retry_to=self.maybe(target()), timers=timers())
             else:
-                goto = target()
+                goto, ways = target(), routes()
+                # Where no route matches and there is no on_error, the record stays in its step.
+                rescue = [w.Timeout(90, to=target())] if isinstance(ways[-1], w.Route) else []
                 members[name] = kind(
-                    routes(),
+                    ways,
                     retry=retry(),
                     on_error=self.maybe(target()),
                     goto=[goto],
                     poll=w.Poll(5, 3, target()),
-                    timers=timers(),
+                    timers=timers() + rescue,
                 )(self.handler(name, w.Goto(goto), w.Again(), w.Fail("no", retry_to=target())))
                 if dice.random() < 0.4:
                     undo = f"undo_{name}"
@@ -82,7 +84,7 @@ class World:
     def holds(self):
         if self.dice.random() < 0.05:
             raise LookupError("a condition broke")
-        return self.dice.random() < 0.6
+        return self.dice.random() < 0.5
 
     def handler(self, name, *directives):
         def run(record, ctx):
@@ -168,10 +170,9 @@ def assert_sound(record):
 
 
 @pytest.mark.django_db
-@pytest.mark.parametrize("first_seed", range(0, 30, 15))
-def test_history_is_an_unbroken_chain_and_no_record_in_a_step_is_stranded(first_seed):
-    triggers = set()
-    for seed in range(first_seed, first_seed + 15):
+def test_history_is_an_unbroken_chain_and_no_record_in_a_step_is_stranded():
+    triggers, kinds = set(), set()
+    for seed in range(30):
         print("seed", seed)
         world = World(seed)
         with world.installed() as model, transaction.atomic():
@@ -181,10 +182,13 @@ def test_history_is_an_unbroken_chain_and_no_record_in_a_step_is_stranded(first_
                 world.work(model._workflow_graph)
                 for record in records:
                     assert_sound(record)
+                    kinds.update(record.workflow.failures.values_list("kind", flat=True))
                     world.operate(record)
                     triggers.update(entry.triggered_by for entry in assert_sound(record))
             transaction.set_rollback(True)
+    # The seeds must reach the rare paths, or the above proves little.
     assert triggers == set(Trigger.values)
+    assert kinds >= {"review", "stuck"}
 
 
 durations = st.floats(0, 1e9) | st.integers(0, 10**9)
