@@ -1,6 +1,5 @@
 """With many finished records, nothing that runs often reads a whole table."""
 
-import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -15,9 +14,7 @@ FINISHED = 50_000
 LARGE = ("depot_hamper", "workflows_history")
 
 
-@pytest.fixture
-def crowded(db, monkeypatch):
-    monkeypatch.setattr(health, "END_CAP", 100)
+def crowd():
     with connection.cursor() as cursor:
         cursor.execute(f"""
             INSERT INTO depot_hamper (state, state_version, region, weight, fragile, held)
@@ -33,9 +30,6 @@ def crowded(db, monkeypatch):
                 '', '', '', '', '', '', '', '2020-01-01'
             FROM depot_hamper
         """)
-        failed_hampers(3)
-        hampers(3)
-        live_worker()
         if connection.vendor == "postgresql":
             cursor.execute(f"ANALYZE {', '.join(LARGE)}")
 
@@ -69,7 +63,9 @@ def effort(work):
     return len(ticks)
 
 
-def test_claims_the_inbox_health_and_the_sweep_pass_over_finished_records(crowded):
+def test_claims_the_inbox_health_and_the_sweep_pass_over_finished_records(db, monkeypatch):
+    monkeypatch.setattr(health, "END_CAP", 100)
+    live_worker()
     work = {
         "sweep": lambda: strays.sweep("default"),
         "pulse": lambda: health.pulse("default"),
@@ -79,10 +75,18 @@ def test_claims_the_inbox_health_and_the_sweep_pass_over_finished_records(crowde
         "changelist": lambda: list(Hamper.objects.with_status().order_by("-pk")[:100]),
         "steps": drain,
     }
+
+    def efforts():
+        failed_hampers(3)
+        hampers(3)
+        return {name: effort(one) for name, one in work.items()}
+
+    before = efforts()
+    crowd()
+    added = {name: after - before[name] for name, after in efforts().items()}
     whole_table = effort(Hamper.objects.filter(region="south").count)
     assert whole_table >= FINISHED / 5
-    efforts = {name: effort(one) for name, one in work.items()}
-    assert max(efforts.values()) < whole_table / 5, efforts
+    assert max(added.values()) < whole_table / 10, added
 
 
 def test_a_sweep_with_nothing_to_do_writes_nothing(db):
