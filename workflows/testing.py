@@ -121,6 +121,9 @@ class _Drain:
         self._crash_after = crash_after
         self._crashed: set[tuple[str, str, str]] = set()
         self._worker = leases.new_worker_id()
+        self._pickers = {
+            db: Picker(db, self._worker, self._can_take) for db in registry.databases()
+        }
         self._calls: list[Call] = []
         # Deliveries of events to records that are to stay where they are. All share one lane.
         self._withheld: list[tuple[Executor, JobRow]] = []
@@ -144,7 +147,8 @@ class _Drain:
                 return before
 
     def _run_database(self, db: str, ran: Counter[tuple[str, str, str]]) -> None:
-        picker, executor = Picker(db, self._worker, self._can_take), Executor(db, self)
+        picker, executor = self._pickers[db], Executor(db, self)
+        picker.forget_holds()
         picker.survey()
         while job := picker.claim():
             if job.kind == Kind.EVENT and job.state == self._until:

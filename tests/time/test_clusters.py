@@ -72,16 +72,9 @@ def test_of_a_timeout_and_a_transition_that_race_exactly_one_wins_on_each_record
     assert not Failure.objects.exists()
 
 
-REPEATABLE_READ = {"DATABASES": {"default": {"OPTIONS": {"isolation_level": 3}}}}
-
-
-@pytest.mark.parametrize(
-    ("kills", "overrides"),
-    [(0, {}), (4, {}), pytest.param(0, REPEATABLE_READ, marks=pytest.mark.postgres)],
-    ids=["calm", "workers killed", "repeatable read"],
-)
-def test_two_clusters_keep_to_a_steps_concurrency_and_rate(cluster, kills, overrides):
-    clusters = start(cluster, 2, workflows={"LEASE": 2}, settings=overrides)
+@pytest.mark.parametrize("kills", [0, 4])
+def test_two_clusters_keep_to_a_steps_concurrency_and_rate(cluster, kills):
+    clusters = start(cluster, 2, workflows={"LEASE": 2})
     with Service({"narrow": 0.15, "metered": 0.05}) as service:
         fetch(service, narrow=30, metered=30)
         for kill in range(kills):

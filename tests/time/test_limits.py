@@ -1,10 +1,16 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import time_machine
+from django.db import connection, transaction
 from django.db.models import F
 
 from tests.apps.core.script import calls, plan
 from tests.apps.timing.models import DAY, Grain, Sms, Voicemail
+from tests.support.waiting import wait_until
 from tests.time.helpers import from_now, meanwhile, state
+from workflows.engine import limits
 from workflows.engine.picker import Picker
 from workflows.models import History, Job
 from workflows.operations.pauses import pause, resume
@@ -15,6 +21,12 @@ pytestmark = pytest.mark.django_db
 
 def create(model, count, **fields):
     return model.objects.bulk_create(model(**fields) for _ in range(count))
+
+
+def claim(worker=1):
+    picker = Picker("default", worker, lambda task: True)
+    picker.survey()
+    return picker.claim()
 
 
 def moves():
@@ -51,9 +63,54 @@ def test_a_backlog_does_not_take_all_of_a_shared_rate():
         # Staggered starts, so that the rate has room for one at a time.
         served.append(picker.claim().state)
         for _ in range(9):
-            traveller.shift(31)
+            traveller.shift(33)
             served += [job.state for job in iter(picker.claim, None)]
     assert (served.count("text"), served.count("dial")) == (5, 5)
+
+
+@pytest.mark.parametrize(
+    ("earlier_calls", "crashes", "wait"),
+    [([], 0, 65), ([2] * 19, 0, 65), ([2] * 20, 0, 60.5), ([2] * 20 + [0], 0, 65), ([], 1, 80)],
+)
+def test_a_call_that_has_not_ended_may_yet_be_on_its_way(monkeypatch, earlier_calls, crashes, wait):
+    monkeypatch.setattr(limits, "_slow_calls", Counter())
+    with time_machine.travel(from_now(), tick=False) as traveller:
+        for seconds in earlier_calls:
+            plan("dial", lambda record, seconds=seconds: traveller.shift(seconds))
+            Voicemail.objects.create()
+            drain()
+            traveller.shift(100)
+        create(Voicemail, 3)
+        Job.objects.update(crashes=crashes)
+        assert claim() and claim()
+        traveller.shift(wait - 0.1)
+        assert claim() is None
+        traveller.shift(0.2)
+        assert claim()
+
+
+@pytest.mark.postgres
+@pytest.mark.django_db(transaction=True)
+def test_concurrency_holds_in_a_project_that_runs_at_repeatable_read():
+    def claim_at_repeatable_read():
+        try:
+            connection.ensure_connection()
+            connection.connection.isolation_level = 3
+            return claim(worker=2)
+        finally:
+            connection.close()
+
+    def is_waiting():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted")
+            return cursor.fetchone()
+
+    create(Sms, 2, state="single")
+    with ThreadPoolExecutor(1) as pool, transaction.atomic():
+        assert claim()
+        second = pool.submit(claim_at_repeatable_read)
+        wait_until(is_waiting)
+    assert second.result() is None
 
 
 def test_failed_calls_and_compensations_count_against_the_rate():

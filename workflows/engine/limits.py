@@ -2,6 +2,7 @@
 
 import time
 import zlib
+from collections import Counter
 from typing import NamedTuple
 
 from django.db import connections
@@ -16,18 +17,25 @@ from workflows.store.transaction import Transaction, run
 
 # How soon a lane that was at its concurrency is tried again.
 RECHECK = 0.02
-# A service counts a call when it arrives, which is some time after the claim. So a start
-# counts from when the handler ended, or from this long after the claim if that is sooner.
-ARRIVAL = 0.5
+# A service counts a call when it arrives, some time between the claim and the handler's end.
+# So a start counts from that end, or from this long after the claim if that is sooner. Where
+# calls are always slow, it is the answer that takes the time, and waiting would waste the rate.
+ARRIVAL = 5.0
+ARRIVAL_IF_ALWAYS_SLOW = 0.5
+# How many calls in a row make "always": more than start at once in a cold process.
+_SAMPLE = 20
 
 
 class _Permit(NamedTuple):
     id: int
     claim: int
+    claimed_at: float
     period: float
     expires: float
 
 
+# By lane, how many of this process's calls in a row have been slow.
+_slow_calls: Counter[str] = Counter()
 # By database and job, the permits of this process's running jobs.
 _permits: dict[tuple[str, int], _Permit] = {}
 
@@ -56,18 +64,23 @@ def claim(db: str, worker: int, task: Task, query: Query) -> JobRow | float | No
             used, first_expiry = tx.ask(limits.PERMITS(name))[0]
             if used >= rate.count:
                 # A permit is cut short when its handler ends, but never to less than a period.
-                soonest = min(float(first_expiry) - ARRIVAL, now + seconds(rate.per))
-                return max(soonest, now + RECHECK)
+                return min(float(first_expiry), now + seconds(rate.per))
         claimed = tx.ask(query)
         if not claimed:
             return None
         job = JobRow._make(claimed[0])
         if rate:
-            # After a crash a job runs alone, so it first waits for its worker's other calls.
-            expires = now + (config().LEASE if job.crashes else 0) + ARRIVAL + seconds(rate.per)
+            expires = now + _latest_arrival(job) + seconds(rate.per)
             permit = tx.ask(limits.ADD_PERMIT(name, expires))[0][0]
-            _permits[db, job.id] = _Permit(permit, job.claim, seconds(rate.per), expires)
+            _permits[db, job.id] = _Permit(permit, job.claim, now, seconds(rate.per), expires)
     return job
+
+
+def _latest_arrival(job: JobRow) -> float:
+    if job.crashes:
+        # It runs alone, so it first waits for its worker's other calls.
+        return config().LEASE + ARRIVAL
+    return ARRIVAL_IF_ALWAYS_SLOW if _slow_calls[job.lane] >= _SAMPLE else ARRIVAL
 
 
 def handler_ended(db: str, job: JobRow) -> None:
@@ -75,5 +88,8 @@ def handler_ended(db: str, job: JobRow) -> None:
     # Another thread may have claimed the job anew, for a call that is yet to be made.
     if permit and permit.claim <= job.claim:
         _permits.pop((db, job.id), None)
-        if (sooner := time.time() + permit.period) < permit.expires:
+        now = time.time()
+        slow = now - permit.claimed_at > ARRIVAL_IF_ALWAYS_SLOW
+        _slow_calls[job.lane] = _slow_calls[job.lane] + 1 if slow else 0
+        if (sooner := now + permit.period) < permit.expires:
             run(db, limits.SET_PERMIT(sooner, permit.id))

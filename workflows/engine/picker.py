@@ -76,6 +76,10 @@ class Picker:
             self._heads[task] = _START
         return task is not None
 
+    def forget_holds(self) -> None:
+        """Asks the limits afresh, for when time has been made to pass."""
+        self._held_until.clear()
+
     def next_due(self) -> float:
         """When a job that this worker could take falls due."""
         waits = (

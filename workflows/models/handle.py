@@ -147,7 +147,7 @@ class Handle:
     def _visits_jobs(self, *kinds: Kind) -> QuerySet[Job]:
         """A call in flight outlives its visit, and is no longer what the record waits for."""
         row = all_rows(self.graph.model, self.db).filter(pk=self.record.pk).order_by()
-        return self.jobs.filter(kind__in=kinds, version=Subquery(row.values("state_version")))
+        return self.jobs.filter(kind__in=kinds, version=Subquery(row.values("state_version")[:1]))
 
     def _rows(self, table: type[M]) -> QuerySet[M]:
         key = record_key(self.record, self.record.pk, self.db)
