@@ -40,6 +40,8 @@ WEIGHTS = {
     "sqlite": {**ANYWHERE, "lock the database": 1},
 }
 MOMENTS = ("in a call", "in a call", "in a step", "after a commit", "applying a result")
+# A worker holds a claim there and no lock, so if it thaws, only the guard stops its late commit.
+UNLOCKED = "between two visits"
 
 
 @dataclass
@@ -64,7 +66,12 @@ def schedule(seed, count, vendor):
     chance, weights = random.Random(f"{seed}/faults"), WEIGHTS[vendor]
     names = chance.sample(list(weights), len(weights))
     names += chance.choices(list(weights), list(weights.values()), k=count)
-    return [(name, chance.choice(MOMENTS), chance.random()) for name in names[:count]]
+
+    def moment(name):
+        late_commit = name == "freeze a cluster" and chance.random() < 0.5
+        return UNLOCKED if late_commit else chance.choice(MOMENTS)
+
+    return [(name, moment(name), chance.random()) for name in names[:count]]
 
 
 class Faults:
@@ -90,7 +97,7 @@ class Faults:
 
     def strike(self, name, moment, luck):
         with contextlib.ExitStack() as stack:
-            for wanted, patience in (({moment}, 0.5), (set(MOMENTS), 2 * self._lease)):
+            for wanted, patience in (({moment}, 0.6), (set(MOMENTS), 2 * self._lease)):
 
                 def fits(request, wanted=wanted):
                     return moment_of(request) in wanted and self._cluster_of(request.pid)

@@ -5,7 +5,7 @@ import random
 from workflows import Rate
 
 PARCELS = 3
-BOOKINGS_AT_ONCE = 8
+BOOKINGS_AT_ONCE = 5
 BOOKING_TIME_LIMIT = 0.6
 NOTICES = Rate(12, 0.5)
 

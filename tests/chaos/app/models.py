@@ -53,13 +53,13 @@ class Run(Workflow):
         # Whatever was committed before this moment, the engine could know when it made the call.
         self.loaded_at = time.time()
 
-    def write(self, name, ctx=None, instance=""):
+    def write(self, name, ctx=None, instance="", after="after a commit"):
         key = ctx.idempotency_key if ctx else ""
         Write.objects.create(record=self.pk, name=name, instance=str(instance), key=key)
         self.writes += 1
         if ctx and self.plan["watched"]:
             gateway.tell("mark", self, "in a step")
-            transaction.on_commit(lambda: gateway.tell("mark", self, "after a commit"))
+            transaction.on_commit(lambda: gateway.tell("mark", self, after))
 
     def fail_as_planned(self, ctx):
         # An operator's retry is a later visit, and succeeds.
@@ -79,6 +79,7 @@ def is_paid(record):
 
 class Order(Run):
     parcels = models.IntegerField(default=0)
+    delayed = models.BooleanField(default=False)
 
     @step(
         next=[Route("approval", when=lambda order: order.plan["approval"] is not None), "charge"],
@@ -127,9 +128,17 @@ class Order(Run):
         self.write("annotate", instance=event)
 
     # It follows itself, so the state alone does not tell one visit from the next.
-    @step(next=[Route("pack", when=lambda order: order.parcels < PARCELS), "shipped"])
+    @step(
+        next=[Route("pack", when=lambda order: order.parcels < PARCELS), "shipped"],
+        poll=Poll(3.5, 2, "abandoned"),
+    )
     def pack(self, ctx):
-        self.write("pack", ctx, self.parcels)
+        if self.plan["watched"] and self.parcels == PARCELS - 1 and not self.delayed:
+            # So a worker that froze with an earlier visit's claim thaws to find it still here.
+            self.delayed = True
+            return Again()
+        after = "after a commit" if self.parcels else "between two visits"
+        self.write("pack", ctx, self.parcels, after)
         self.parcels += 1
 
     shipped = End()
