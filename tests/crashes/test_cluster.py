@@ -56,13 +56,14 @@ def test_without_its_sentinel_or_parent_a_cluster_finishes_its_calls_and_exits(s
         run_task("after the restart")
 
 
-def test_a_graceful_stop_finishes_what_is_in_flight_and_leaves_nothing_claimed(start):
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["main process", "every process"])
+def test_sigterm_finishes_what_is_in_flight_and_leaves_nothing_claimed(start, send):
     cluster = start()
     calling = Payment.objects.create(plan={"charge": ["wait:reply"]})
     begun(calling, "charge")
     stepping = Payment.objects.create(plan={"reserve": ["wait"]})
     begun(stepping, "reserve")
-    cluster.process.terminate()
+    send(cluster.pid, signal.SIGTERM)
     wait_until(lambda: "stopping cluster processes" in cluster.log)
     ledger.set_flag("go")
     wait_until(lambda: "stopped doing work" in cluster.log)
@@ -88,21 +89,27 @@ def test_a_stop_runs_the_fetched_tasks_though_their_worker_is_recycled(start):
     assert Success.objects.count() == 4
 
 
-@pytest.mark.parametrize("acts", [(), ("sleep:3600",)], ids=["recycled", "timed out"])
-def test_a_worker_that_django_q_replaces_finishes_its_calls_beside_its_successor(start, acts):
-    cluster = start(recycle=100 if acts else 1, timeout=1)
-    payment = Payment.objects.create(plan={"charge": ["wait"]})
-    leaver = begun(payment, "charge").pid
-    assert run_task("the last", *acts).pid == leaver
-    wait_until(lambda: len(cluster.worker_pids) == 2)
-    assert run_task("the next").pid != leaver
-    ledger.set_flag("go")
-    assert_paid_once(payment)
-    wait_until(lambda: leaver not in cluster.pids)
+def test_a_worker_that_is_replaced_finishes_its_calls_beside_its_successor(start, subtests):
+    cluster = start(recycle=2, timeout=1)
+    dismissals = {
+        "recycled": lambda pid: [run_task("first"), run_task("second")],
+        "timed out": lambda pid: run_task("slow", "sleep:3600"),
+        "terminated": lambda pid: os.kill(pid, signal.SIGTERM),
+    }
+    for how, dismiss in dismissals.items():
+        with subtests.test(how):
+            payment = Payment.objects.create(plan={"charge": [f"wait:{how}"]})
+            leaver = begun(payment, "charge").pid
+            dismiss(leaver)
+            wait_until(lambda: len(cluster.worker_pids) == 2)
+            assert_paid_once(Payment.objects.create())
+            ledger.set_flag(how)
+            assert_paid_once(payment)
+            wait_until(lambda leaver=leaver: leaver not in cluster.pids)
 
 
 def test_a_task_that_has_to_be_killed_is_a_crash_for_the_calls_beside_it(start):
-    start(timeout=1)
+    start(timeout=1, LEASE=1)
     payment = Payment.objects.create(plan={"charge": ["wait", ""]})
     begun(payment, "charge")
     run_task("stuck", "hog")

@@ -69,7 +69,7 @@ def test_a_sentinel_pings_its_broker_before_it_starts_anything(db):
 
 
 def test_each_method_that_is_overridden_exists_with_the_same_parameters():
-    for name in ("spawn_process", "spawn_worker", "reincarnate", "status", "stop"):
+    for name in ("spawn_process", "spawn_worker", "reincarnate", "guard", "status", "stop"):
         ours, theirs = (getattr(kind, name) for kind in (SupervisedSentinel, Sentinel))
         assert list(inspect.signature(ours).parameters) == list(
             inspect.signature(theirs).parameters

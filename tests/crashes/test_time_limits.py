@@ -22,11 +22,18 @@ def test_a_step_stuck_in_python_is_rolled_back_and_its_worker_goes_on(start):
     cluster = start()
     workers = cluster.worker_pids
     run_task("resets the alarm")
-    for act in ("spin", "sleep:3600"):
+    for act in ("spin", "sleep:3600", "spin_in_savepoints", "hide_the_alarm"):
         failure = assert_overran(HurriedStep.objects.create(plan={"work": [act]}))
         assert f"in {act.partition(':')[0]}" in failure.traceback
     assert_paid_once(Payment.objects.create())
     assert cluster.worker_pids == workers
+
+
+def test_the_limit_ends_with_the_commit_and_spares_what_follows_it(start):
+    start()
+    record = HurriedStep.objects.create(plan={"work": ["after_commit:1"]})
+    wait_until(lambda: ledger.is_set("after the commit"))
+    assert settled(record).state == "done"
 
 
 @pytest.mark.parametrize("model", [HurriedStep, HurriedCall])
@@ -39,19 +46,21 @@ def test_a_handler_stuck_in_c_costs_its_worker_and_fails_as_overrun(start, model
 
 @pytest.mark.postgres
 def test_a_step_that_waits_for_a_lock_lets_go_of_its_record(start, pooled_url):
-    Counter.objects.create()
+    counter = Counter.objects.create()
     other = connection.copy()
     for url in (None, pooled_url):
         cluster = start(url)
         workers = cluster.worker_pids
         with other.cursor() as cursor:
-            cursor.execute("BEGIN; UPDATE crashes_counter SET value = 1")
-            act = "sql:UPDATE crashes_counter SET value = 2"
+            cursor.execute("BEGIN; SELECT * FROM crashes_counter FOR UPDATE")
+            update = "UPDATE crashes_counter SET value = 2"
+            plans = [{"work": [f"{act}:{update}"]} for act in ("sql", "sql_in_transaction")]
             try:
-                record = HurriedStep.objects.create(plan={"work": [act]})
-                assert_overran(record)
-                with transaction.atomic():
-                    HurriedStep.objects.select_for_update(nowait=True).get(pk=record.pk)
+                for plan in [*plans, {"work": [f"point_at_counter:{counter.pk}"]}]:
+                    record = HurriedStep.objects.create(plan=plan)
+                    assert_overran(record)
+                    with transaction.atomic():
+                        HurriedStep.objects.select_for_update(nowait=True).get(pk=record.pk)
             finally:
                 cursor.execute("ROLLBACK")
         other.close()

@@ -12,9 +12,9 @@ from django_q.cluster import Sentinel, get_mp_context
 from django_q.conf import Conf
 
 from workflows.broker.keeper import keep
-from workflows.broker.roster import FreezeWatch, Seat, kill, new_roster
+from workflows.broker.roster import FreezeWatch, Seat, new_roster
 from workflows.broker.shifts import RECYCLED, TIMED_OUT, serve
-from workflows.broker.sturdy import Lifeline, StopFlag, SturdyQueue, shared_value
+from workflows.broker.sturdy import Dismissal, Lifeline, StopFlag, SturdyQueue, shared_value
 from workflows.conf import config
 from workflows.definition import registry
 from workflows.engine import turns
@@ -41,6 +41,7 @@ class SupervisedSentinel(Sentinel):  # type: ignore[misc]
         self._seats: dict[BaseProcess, Seat] = {}
         self._keeper: BaseProcess | None = None
         self._lifeline = Lifeline()
+        self._dismissal = Dismissal()
         # The keeper watches all the others. Its successor must be in time to renew the leases.
         self._freezes = FreezeWatch(config().LEASE / 3)
         self._stopping = False
@@ -58,7 +59,7 @@ class SupervisedSentinel(Sentinel):  # type: ignore[misc]
         timer = shared_value("f", -1)
         process = get_mp_context().Process(
             target=serve,
-            args=(seat, self.task_queue, self.result_queue, timer, self.timeout),
+            args=(seat, self._dismissal, self.task_queue, self.result_queue, timer, self.timeout),
             name=f"Process-{uuid.uuid4().hex}",
             daemon=Conf.DAEMONIZE_WORKERS,
         )
@@ -79,7 +80,17 @@ class SupervisedSentinel(Sentinel):  # type: ignore[misc]
                 time.sleep(0.01)
             if seat.leaving:
                 process.timer.value = RECYCLED
+            else:
+                process.kill()
         super().reincarnate(process)
+
+    def guard(self) -> None:
+        try:
+            super().guard()
+        finally:
+            # At exit Python would send them SIGTERM, and then wait for them.
+            for child in multiprocessing.active_children():
+                child.kill()
 
     def status(self) -> Any:
         # Asked on each cycle of the guard, and all through a stop.
@@ -93,7 +104,7 @@ class SupervisedSentinel(Sentinel):  # type: ignore[misc]
             self._keeper = self.spawn_process(keep, self._roster, self._staff, self._lifeline)
         self._free_seats()
         self._freezes.check([self._keeper.pid] if self._keeper.pid else [])
-        if os.getppid() != self.parent_pid:
+        if self._dismissal.has_come or os.getppid() != self.parent_pid:
             self.stop_event.set()
         if self.monitor and not self.monitor.is_alive() and not self.result_queue.is_ending:
             self.reincarnate(self.monitor)
@@ -125,8 +136,6 @@ class SupervisedSentinel(Sentinel):  # type: ignore[misc]
         while self._seats:
             self._supervise()
             time.sleep(0.1)
-        if self._keeper and self._keeper.pid:
-            kill(self._keeper.pid)
 
 
 def _close_connections() -> None:

@@ -9,7 +9,7 @@ from django_q.conf import Conf
 from django_q.worker import worker as stock_worker
 
 from workflows.broker.roster import Seat
-from workflows.broker.sturdy import SturdyQueue
+from workflows.broker.sturdy import Dismissal, SturdyQueue
 from workflows.engine.threads import any_call_is_running
 from workflows.engine.worker import SLICE, Worker
 
@@ -21,10 +21,17 @@ TIMED_OUT = 0
 _LAST_WORDS = 1.0
 
 
-def serve(seat: Seat, tasks: SturdyQueue, results: SturdyQueue, timer: Any, timeout: Any) -> None:
+def serve(
+    seat: Seat,
+    dismissal: Dismissal,
+    tasks: SturdyQueue,
+    results: SturdyQueue,
+    timer: Any,
+    timeout: Any,
+) -> None:
     engine = Worker(seat.worker, list(seat.deadlines), peers=int(Conf.WORKERS))
     try:
-        stock_worker(_Shifts(engine, seat, tasks, timer), results, timer, timeout)
+        stock_worker(_Shifts(engine, seat, dismissal, tasks, timer), results, timer, timeout)
     finally:
         timed_out = timer.get_obj().value == TIMED_OUT
         seat.leaving, seat.in_task = True, False
@@ -51,9 +58,12 @@ class _Shifts:
     So jobs count toward neither `timeout` nor `recycle`, and leave no row and no log line.
     """
 
-    def __init__(self, engine: Worker, seat: Seat, tasks: SturdyQueue, timer: Any) -> None:
+    def __init__(
+        self, engine: Worker, seat: Seat, dismissal: Dismissal, tasks: SturdyQueue, timer: Any
+    ) -> None:
         self._engine = engine
         self._seat = seat
+        self._dismissal = dismissal
         self._tasks = tasks
         self._timer = timer
         self._left_at = time.monotonic()
@@ -64,12 +74,15 @@ class _Shifts:
         self._seat.in_task = True
         return task
 
+    def _is_leaving(self) -> bool:
+        return self._engine.should_retire or self._dismissal.has_come
+
     def _work_until_task(self) -> Any:
         away = time.monotonic() - self._left_at
-        if away < SLICE and (task := self._tasks.take()) is not None:
+        if away < SLICE and not self._is_leaving() and (task := self._tasks.take()) is not None:
             return task
         owed = min(away, LONGEST_TURN)
-        while not self._engine.should_retire:
+        while not self._is_leaving():
             self._engine.work(owed, self._tasks.fileno())
             self._left_at, owed = time.monotonic(), 0
             if (task := self._tasks.take()) is not None:

@@ -81,6 +81,29 @@ class Lifeline:
         return self._sentinel not in (os.getpid(), os.getppid())
 
 
+class Dismissal:
+    """Makes SIGTERM a request to leave, for the sentinel and each of its children.
+
+    systemd and Heroku send it to every process at once, which would kill the calls in flight.
+    """
+
+    def __init__(self) -> None:
+        self._sentinel = os.getpid()
+        self._dismissed = 0
+        signal.signal(signal.SIGTERM, self._receive)
+
+    @property
+    def has_come(self) -> bool:
+        return self._dismissed == os.getpid()
+
+    def _receive(self, number: int, frame: object) -> None:
+        self._dismissed = os.getpid()
+        if self._sentinel not in (os.getpid(), os.getppid()):
+            # An orphan, or a process that a task has forked.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+
 class StopFlag:
     """What the pusher needs of an `Event`, with no lock."""
 

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Protocol
 
@@ -16,7 +16,7 @@ from workflows.engine import chores, failing, inbox, journal, limits, performing
 from workflows.engine.calls import Call, overrun
 from workflows.engine.hold import Hold
 from workflows.engine.picker import Picker, known_task
-from workflows.engine.time_limits import Overrun
+from workflows.engine.time_limits import Overrun, discard_connections
 from workflows.errors import ErrorInfo, capture
 from workflows.models import Execution
 from workflows.models.identity import all_rows
@@ -80,8 +80,7 @@ class Executor:
             self._step_back(job, task)
             return None
         except Overrun as stopped:
-            # It may have been stopped halfway through talking to any database.
-            connections.close_all()
+            discard_connections()
             return self.fail(job, overrun(task).with_traceback(stopped.__traceback__))
         except self.host.catches as error:
             if session.lost:
@@ -128,7 +127,8 @@ class Executor:
         pk = rows.database_pk(graph.model, job.record, self.db)
         opening = (workers.MARK(job.worker), lock(pk), records.LOCK_JOB(*claim))
         runs_handler = not (wait or task.connector)
-        with Transaction(self.db, *opening, final=True) as tx:
+        seconds = task.time_limit if runs_handler else config().TIME_LIMIT
+        with ExitStack() as timed, Transaction(self.db, *opening, final=True) as tx:
             _mark, found, matters = tx.opened
             # Another worker's claim may have brushed against the job, and locked it in passing.
             if found and not matters and tx.ask(jobs.LOCK_OWN(*claim)):
@@ -136,10 +136,10 @@ class Executor:
             if not found or not matters:
                 raise _NotHeld
             record = reader.build(found[0], tx.connection)
-            with (
-                self.host.limit(job, task.time_limit if runs_handler else config().TIME_LIMIT),
-                Hold(tx, graph, record, job.record, matters[0]) as hold,
-            ):
+            # The limit covers the commit, which may wait for a lock too, but not its hooks.
+            timed.enter_context(self.host.limit(job, seconds))
+            tx.on_commit(timed.close)
+            with Hold(tx, graph, record, job.record, matters[0]) as hold:
                 hold.job, hold.may_keep = job, partial(self._may_keep, job)
                 call = work(hold, task, job)
             # After a call, the worker first counts the thread that it takes.

@@ -8,9 +8,10 @@ import ctypes
 import signal
 import threading
 import time
-from types import FrameType
+from contextlib import suppress
+from types import FrameType, TracebackType
 
-from django.db import connections
+from django.db import Error, connections
 
 from workflows.conf import config
 from workflows.store.jobs import JobRow
@@ -43,7 +44,7 @@ class Watch:
         self._deadline = deadline
         self._rings = threading.current_thread() is threading.main_thread()
         self._seconds = 0.0
-        self._armed = False
+        self._armed = self._rang = False
 
     def begin(self, database: int) -> None:
         """From here until `end`, the thread is at the engine's own work, and must not hang."""
@@ -63,24 +64,43 @@ class Watch:
     def __enter__(self) -> None:
         self._deadline.at = time.monotonic() + self._seconds
         if self._rings:
-            self._armed = True
+            self._armed, self._rang = True, False
             signal.setitimer(signal.ITIMER_REAL, self._seconds, _RING_EVERY)
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
         self._armed = False
         if self._rings:
             signal.setitimer(signal.ITIMER_REAL, 0)
         self._allow(config().TIME_LIMIT)
+        # Cleaning up after the alarm often fails, and that error is not the story.
+        if self._rang and error is not None and not isinstance(error, Overrun):
+            raise Overrun().with_traceback(traceback) from error
 
     def _allow(self, seconds: float) -> None:
         self._deadline.job = 0
         self._deadline.at = time.monotonic() + max(seconds, config().LEASE)
 
     def _ring(self, number: int, frame: FrameType | None) -> None:
-        # In `__exit__` the block is already over, and raising would leave the alarm on.
-        if not self._armed or (frame and frame.f_code is Watch.__exit__.__code__):
+        # On the way in or out, raising would leave the alarm on.
+        if not self._armed or (frame and _is_switching(frame)):
             return
+        self._rang = True
         for connection in connections.all(initialized_only=True):
             if connection.connection is not None:
-                session_of(connection).interrupt()
+                with suppress(Error, connection.Database.Error):
+                    session_of(connection).interrupt()
         raise Overrun
+
+
+def _is_switching(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") in (__name__, "contextlib")
+
+
+def discard_connections() -> None:
+    """After an `Overrun`, which may have struck halfway through anything that they were doing."""
+    for connection in connections.all(initialized_only=True):
+        with suppress(Error):
+            connection.close()
+        del connections[connection.alias]

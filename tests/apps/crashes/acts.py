@@ -78,6 +78,28 @@ def spin():
             sum(range(1000))
 
 
+def spin_in_savepoints():
+    while True:
+        with transaction.atomic():
+            pass
+
+
+def hide_the_alarm():
+    try:
+        time.sleep(LONG)
+    except BaseException as error:
+        raise ValueError("Its cleaning up failed.") from error
+
+
+def after_commit(seconds):
+    transaction.on_commit(lambda: sleep(seconds) or task("after the commit"))
+
+
+def point_at_counter(pk):
+    """The foreign key is checked, and so the counter locked, only at the commit."""
+    apps.get_model("crashes", "Mark").objects.create(counter_id=pk)
+
+
 def hog(seconds=LONG):
     """A C call that keeps the interpreter's lock, and that no alarm interrupts."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])

@@ -48,6 +48,10 @@ class Counter(models.Model):
     value = models.IntegerField(default=0)
 
 
+class Mark(models.Model):
+    counter = models.ForeignKey(Counter, models.CASCADE)
+
+
 class HurriedStep(Planned):
     @step(next="done", time_limit=0.5)
     def work(self, ctx):
