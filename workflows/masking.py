@@ -53,7 +53,7 @@ def mask(text: str) -> str:
 @cache
 def _secrets() -> list[str]:
     # Not through `settings` itself, which warns about each deprecated name that is read.
-    held = settings._wrapped  # type: ignore[attr-defined]
+    held = settings._wrapped
     named = {name: getattr(held, name, None) for name in dir(held) if name.isupper()}
     found = set(_secret_values(named, secret=False, depth=0))
     # Also as a URL and a `repr` spell them.

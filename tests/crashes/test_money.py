@@ -14,6 +14,7 @@ from tests.crashes.watching import assert_paid_once, begun, settled
 from tests.support.runs import fresh, path
 from tests.support.waiting import wait_until
 from workflows import Fail, PermanentError, RetryAfter
+from workflows.engine.results import RESULT_LIMIT
 from workflows.models import Failure
 from workflows.testing import advance, drain
 
@@ -250,6 +251,14 @@ def test_a_value_that_cannot_be_journaled_does_not_take_the_others_with_it():
     drain()
     assert "reply was set to" in donation.workflow.history.last().error
     assert "ch_9" in donation.workflow.executions.get().result
+
+
+def test_a_result_past_the_size_limit_is_refused_and_leaves_the_outcome_unknown():
+    plan("collect", sets(reply="x" * RESULT_LIMIT))
+    donation = Donation.objects.create()
+    drain()
+    assert "over 16,777,216" in donation.workflow.history.last().error
+    assert donation.workflow.executions.get().outcome == "unknown"
 
 
 def test_in_a_cluster_a_late_result_moves_nothing_and_is_in_the_inbox(start):

@@ -2,11 +2,11 @@ import pytest
 from django.db import connection, transaction
 
 from tests.apps.crashes import ledger
-from tests.apps.crashes.models import Awaited, Counter, HurriedCall, HurriedStep, Payment
+from tests.apps.crashes.models import Awaited, Counter, HurriedCall, HurriedStep, Payment, TimedStep
 from tests.crashes.watching import LEASE, assert_paid_once, begun, run_task, settled
 from tests.support.runs import path
 from tests.support.waiting import wait_until
-from workflows.models import Execution
+from workflows.models import Execution, Worker
 
 
 def assert_overran(record):
@@ -31,7 +31,7 @@ def test_a_step_stuck_in_python_is_rolled_back_and_its_worker_goes_on(start):
 
 def test_the_limit_ends_with_the_commit_and_spares_what_follows_it(start):
     start()
-    record = HurriedStep.objects.create(plan={"work": ["after_commit:1"]})
+    record = TimedStep.objects.create(plan={"work": ["after_commit:2.2"]})
     wait_until(lambda: ledger.is_set("after the commit"))
     assert settled(record).state == "done"
 
@@ -78,7 +78,7 @@ def test_a_call_past_its_limit_keeps_its_slot_and_its_late_result_is_replayed(st
     payments = [Payment.objects.create(plan={"charge": ["wait:others"]}) for _ in range(3)]
     wait_until(lambda: sum(len(ledger.runs(payment, "charge")) for payment in payments) == 2)
     wait_until(lambda: Payment.objects.filter(state="charge").count() == 3)
-    assert settled(HurriedStep.objects.create()).state == "done"
+    assert settled(TimedStep.objects.create()).state == "done"
     assert Execution.objects.filter(step="charge").count() == 2
 
     ledger.set_flag("go")
@@ -117,8 +117,18 @@ def test_an_async_connector_may_use_the_orm_and_is_cancelled_at_its_limit(start)
 
 
 def test_a_step_that_holds_the_interpreter_past_the_lease_and_the_task_timeout_runs_once(start):
+    start(timeout=1, retry=2)
+    # Nor is it killed for keeping this call from being timed.
+    beside = HurriedCall.objects.create(plan={"work": ["wait"]})
+    begun(beside, "work")
+    assert_paid_once(Payment.objects.create(plan={"reserve": [f"hog:{2 * LEASE + 1}"]}))
+    assert_overran(beside)
+
+
+def test_a_call_that_outlasts_the_lease_and_the_task_timeout_is_made_once(start):
     start(timeout=1, retry=2, workers=2)
-    payment = Payment.objects.create(
-        plan={"reserve": [f"hog:{2 * LEASE + 1}"], "charge": [f"sleep:{LEASE + 1}"]}
-    )
+    payment = Payment.objects.create(plan={"charge": ["wait"]})
+    began = begun(payment, "charge").at
+    wait_until(Worker.objects.filter(heartbeat__gt=began + 2 * LEASE).exists)
+    ledger.set_flag("go")
     assert_paid_once(payment)

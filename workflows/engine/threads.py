@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Protocol, TypeVar
@@ -98,7 +98,8 @@ class Threads:
         if not self._started:
             self._started = True
             settlers = [partial(self._settler, each) for each in self._settlers_deadlines]
-            for helper in (self._clerk, self._timekeeper, *settlers):
+            helpers: list[Callable[[], None]] = [self._clerk, self._timekeeper, *settlers]
+            for helper in helpers:
                 threading.Thread(target=helper, name="workflows", daemon=True).start()
         thread = threading.Thread(target=self._call, args=(call,), name=_CALL, daemon=True)
         with self._changed:

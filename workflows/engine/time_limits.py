@@ -89,7 +89,7 @@ class Watch:
         self._rang = True
         for connection in connections.all(initialized_only=True):
             if connection.connection is not None:
-                with suppress(Error, connection.Database.Error):
+                with suppress(Exception):  # The connection is about to be discarded.
                     session_of(connection).interrupt()
         raise Overrun
 

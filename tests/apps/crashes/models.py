@@ -62,6 +62,16 @@ class HurriedStep(Planned):
     done = End()
 
 
+class TimedStep(Planned):
+    """With a limit that even a busy machine meets."""
+
+    @step(next="done", time_limit=2)
+    def work(self, ctx):
+        acts.perform(self, "work", ctx)
+
+    done = End()
+
+
 class HurriedCall(Planned):
     @connector(next="done", time_limit=0.5)
     def work(self, ctx):
