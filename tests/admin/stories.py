@@ -1,9 +1,15 @@
 """Ways to get records into trouble, and people to deal with them."""
 
+from django.contrib.admin.utils import quote
 from django.contrib.auth.models import Permission, User
+from django.urls import reverse
 
 from tests.apps.console.models import Parcel
 from workflows.testing import drain
+
+INBOX = "/admin/workflows/failure/"
+PARCELS = "/admin/console/parcel/"
+EVERYTHING = [f"{verb}_parcel" for verb in ("view", "change", "retry", "abandon", "release")]
 
 
 def staff(name, *codenames):
@@ -27,3 +33,8 @@ def misaddressed(count, **fields):
 
 def states(model=Parcel):
     return sorted(model.objects.values_list("state", flat=True))
+
+
+def page_of(record):
+    name = f"admin:{record._meta.app_label}_{record._meta.model_name}_change"
+    return reverse(name, args=[quote(str(record.pk))])

@@ -96,8 +96,8 @@ class FailureAim:
         if (others := seen - self.count) <= 0:
             return self.remarks
         text = ngettext(
-            "%s other failure is left out: this does not apply to its kind, or you may not do it.",
-            "%s other failures are left out: this does not apply to their kind, or you may not do it.",
+            "%s other failure is left out: it is of another kind, or you lack the permission.",
+            "%s other failures are left out: they are of another kind, or you lack the permission.",
             others,
         )
         return [*self.remarks, text % number(others)]

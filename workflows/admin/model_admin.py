@@ -57,7 +57,7 @@ class WorkflowAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def get_list_display(self, request: Any) -> Any:
         own = super().get_list_display(request)
-        ours = (self.model.state_field, "workflow_status", "workflow_error")
+        ours = (self.model.state_field, "workflow_status")
         return [*own, *(name for name in ours if name not in own)]
 
     def get_list_filter(self, request: Any) -> Any:
@@ -67,13 +67,10 @@ class WorkflowAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     @admin.display(description=gettext_lazy("status"))
     def workflow_status(self, record: Any) -> str:
         status = Status(getattr(record, "_listed_status", None) or record.workflow.status)
-        return format_html('<span class="wf-pill wf-{}">{}</span>', status.value, status.label)
-
-    @admin.display(description=gettext_lazy("error"))
-    def workflow_error(self, record: Any) -> str:
-        listed = hasattr(record, "_listed_status")
-        error = getattr(record, "_listed_error", "") if listed else record.workflow.error
-        return truncatechars(str(error or ""), 80)
+        pill = format_html('<span class="wf-pill wf-{}">{}</span>', status.value, status.label)
+        if error := truncatechars(getattr(record, "_listed_error", ""), 300):
+            return format_html('{0} <span class="wf-clipped" title="{1}">{1}</span>', pill, error)
+        return pill
 
     def get_changelist_form(self, request: Any, **kwargs: Any) -> Any:
         return editing.guarded(super().get_changelist_form(request, **kwargs))

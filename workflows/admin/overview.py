@@ -15,6 +15,7 @@ from django.utils.translation import gettext_lazy
 
 from workflows import clock, diagrams
 from workflows.admin import pages
+from workflows.admin.changelist import StateFilter
 from workflows.admin.charts import Bar, bars
 from workflows.admin.confirming import ReasonForm
 from workflows.admin.scope import Link, Scope, Window, model_url
@@ -80,7 +81,8 @@ def show(site: Any, request: Any, model: str) -> HttpResponseBase:
     periods = _periods(scope, window, *RANGES[chosen][1:])
     listed = model_url(window.admin, "changelist")
     links = {
-        one.name: f"{listed}?{urlencode({graph.state_field: one.name})}" for one in found.states
+        one.name: f"{listed}?{urlencode({StateFilter.parameter_name: one.name})}"
+        for one in found.states
     }
     counts = {
         one.name: _Capped(one.records.value) if one.records.capped else one.records.value

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from django.core.exceptions import ObjectDoesNotExist
-from django.db import connections
+from django.db import InterfaceError, OperationalError, connections
 from django.utils.datastructures import MultiValueDict
 from django_fsm.exceptions import InvalidTransition
 
@@ -19,12 +19,13 @@ from workflows.models import Event, Execution, Failure, Trigger
 from workflows.models.identity import all_rows, record_key
 from workflows.operations import arguments
 from workflows.operations.calling import authorize
-from workflows.operations.each import BulkResult, is_fatal, why_skipped
 from workflows.operations.parts import Item, Part
 from workflows.operations.resolving import abandon_held, dismiss_held, retry_held
+from workflows.operations.tally import Tally, why_skipped
 from workflows.store.transaction import Transaction
 
-EXAMPLES = 5
+__all__ = ["RESOLVED", "Instruction", "Tally", "apply", "apply_part"]
+
 RESOLVED = "Its failure had already been resolved."
 _DELETED = why_skipped(ObjectDoesNotExist())
 
@@ -42,6 +43,8 @@ class Instruction:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if self.by is not None and not hasattr(self.by, "has_perm"):
+            raise TypeError(f"by= takes the user who acts, not {self.by!r}.")
         if self.action == "retry" and self.options.get("fresh"):
             raise ValueError("A fresh key can repeat a side effect, so it is for one record only.")
 
@@ -70,22 +73,6 @@ class Instruction:
             raise InvalidTransition(f"The form was not valid for it: {', '.join(form.errors)}.")
         entry = Entry(name, Trigger.MANUAL, actor=self.by, reason=self.reason)
         transitions.run(hold, entry, (), arguments.of_form(declared, form))
-
-
-@dataclass
-class Tally(BulkResult):
-    # For each reason, the first few records that were skipped, as (label, key).
-    examples: dict[str, list[Sequence[str]]] = field(default_factory=dict)
-
-    def pass_over(self, why: str, label: str, key: str) -> None:
-        self.add(Tally(0, 1, Counter([why]), {why: [(label, key)]}))
-
-    def add(self, other: "Tally") -> None:
-        self.done += other.done
-        self.skipped += other.skipped
-        self.reasons.update(other.reasons)
-        for why, records in other.examples.items():
-            self.examples[why] = [*self.examples.get(why, ()), *records][:EXAMPLES]
 
 
 def apply(
@@ -172,8 +159,8 @@ def _alone(instruction: Instruction, part: Part, item: Item, tally: Tally) -> No
 
 
 def _meets_every_record(error: Exception) -> bool:
-    # Here a TypeError comes from one record's own code, and would stall its batch for ever.
-    return is_fatal(error) and not isinstance(error, TypeError)
+    """Whether the database is at fault, and not the record."""
+    return isinstance(error, OperationalError | InterfaceError)
 
 
 def _outdated(hold: Hold, item: Item) -> str:

@@ -1,0 +1,1 @@
+"""A project with a user model of its own, and records on two databases."""
