@@ -13,7 +13,7 @@ from workflows.engine.hold import Hold
 from workflows.engine.inbox import Cause
 from workflows.errors import ErrorInfo
 from workflows.exceptions import Ignore, RetryAfter
-from workflows.models import Event, Failure, Trigger
+from workflows.models import Event, Execution, Failure, Trigger
 from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
 
@@ -33,7 +33,9 @@ def failure_kind(task: Task) -> Failure.Kind:
 def fail(hold: Hold, task: Task, job: JobRow, error: BaseException, info: ErrorInfo) -> None:
     step = task.step if task.kind is Kind.STEP else None
     # A deadlock has undone all that the attempt did, and is no fault of the handler.
-    blameless = is_conflict(error) and not job.calling and job.deferrals < policy.MAX_DEFERRALS
+    blameless = (
+        is_conflict(error) and job.deferrals < policy.MAX_DEFERRALS and _is_repeatable(hold, job)
+    )
     decision = policy.decide(
         RetryAfter(random.uniform(0, 0.1)) if blameless else error,
         task.retry,
@@ -65,6 +67,12 @@ def fail(hold: Hold, task: Task, job: JobRow, error: BaseException, info: ErrorI
 def _run_again(hold: Hold, task: Task, job: JobRow, delay: float) -> None:
     due = time.time() + delay
     hold.put_back(timers.put_off(job, due) if task.timer else job, due)
+
+
+def _is_repeatable(hold: Hold, job: JobRow) -> bool:
+    """Whether running the job again makes no second call: it made none, or its result is kept."""
+    returned = hold.rows(Execution).filter(key=job.key, outcome=Execution.Outcome.RETURNED)
+    return not job.calling or returned.exists()
 
 
 def give_up(hold: Hold, kind: Failure.Kind, cause: Cause, target: str | None = None) -> None:
