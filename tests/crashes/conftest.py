@@ -20,7 +20,7 @@ def _fresh_ledger(tmp_path, monkeypatch):
 def start(cluster):
     """A cluster with a short lease. Capitals go to WORKFLOWS, and the rest to Q_CLUSTER."""
 
-    def start_cluster(url=None, *, settings=None, wait=True, **options):
+    def start_cluster(url=None, *, settings=None, **options):
         workflows = {name: value for name, value in options.items() if name.isupper()}
         q_cluster = {name: value for name, value in options.items() if name.islower()}
         return cluster(
@@ -28,7 +28,8 @@ def start(cluster):
             q_cluster={"workers": 1, "guard_cycle": 0.25, **q_cluster},
             workflows={"LEASE": LEASE, **workflows},
             settings=settings,
-            wait=wait,
+            # On Django 6.1 they need SQLite's write lock, which a frozen cluster may hold.
+            options=["--skip-checks"],
         )
 
     return start_cluster

@@ -71,16 +71,25 @@ class Cluster:
     """`with Cluster(q_cluster={"workers": 1}, workflows={"LEASE": 2}) as cluster: ...`
 
     `q_cluster`, `workflows` and the dictionaries in `settings` are merged into the test settings.
+    `options` go on its command line.
     It can be started again after `stop()` or `kill()`; `log` then covers every run.
     """
 
     def __init__(
-        self, database_url=None, *, q_cluster=None, workflows=None, settings=None, env=None
+        self,
+        database_url=None,
+        *,
+        q_cluster=None,
+        workflows=None,
+        settings=None,
+        env=None,
+        options=(),
     ):
         overrides = {"LOGGING": LOGGING, **(settings or {})}
         for name, values in (("Q_CLUSTER", q_cluster), ("WORKFLOWS", workflows)):
             overrides[name] = {**overrides.get(name, {}), **(values or {})}
         self.environment = django_environment(database_url, overrides, env)
+        self.options = options
         self.process = None
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed by close)
         self._closed_log = None
@@ -104,7 +113,7 @@ class Cluster:
         self.kill()
         self._earlier = len(self.log)
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "django", "qcluster"],
+            [sys.executable, "-m", "django", "qcluster", *self.options],
             cwd=ROOT,
             env=self.environment,
             stdin=subprocess.DEVNULL,

@@ -200,8 +200,7 @@ def _record_failure(
     if performing.is_outdated(hold, task, job):
         performing.close_outdated(hold, job, info)
         return
-    # A job that replayed a result fails under that result's key, and its call is not at fault.
-    execution = journal.find(hold, task, job) if task.connector else None
-    if execution and (not job.calling or execution.outcome == Execution.Outcome.RETURNED):
-        job = job._replace(key=execution.key, calling=False)
+    # A job that replayed an earlier visit's result fails under that result's key.
+    if task.connector and not job.calling and (execution := journal.find(hold, task, job)):
+        job = job._replace(key=execution.key)
     failing.fail(hold, task, job, error, info)
