@@ -2,8 +2,8 @@ import pytest
 from django.contrib.auth.models import Group
 
 from tests.admin.pages import visit
-from tests.admin.stories import EVERYTHING, PARCELS, misaddressed, page_of, parcel, states
-from tests.apps.console.models import Crate, Parcel, UrgentParcel
+from tests.admin.stories import EVERYTHING, INBOX, PARCELS, misaddressed, page_of, parcel, states
+from tests.apps.console.models import Crate, Parcel, Telegram, UrgentParcel
 from tests.support.runs import fresh
 from workflows.models import Execution, Job
 from workflows.testing import advance, drain
@@ -116,6 +116,28 @@ def test_a_failed_compensation_is_retried_or_skipped(ann, skip, outcome):
     drain()
     assert f"book {outcome}" in visit(ann, page_of(record))
     assert record.workflow.status == "abandoned"
+
+
+def test_an_unapplied_result_is_dismissed_with_a_reason(ann):
+    record = parcel(trouble="No answer")
+    Execution.objects.update(outcome="returned", result='{"fields": {}, "returned": null}')
+    record.abandon(compensate=False)
+    assert "Nothing was done" in visit(ann, INBOX).press("Abandon")
+    page = visit(ann, page_of(record))
+    assert "The call did happen" in page and page.buttons == {"Dismiss"}
+    question = page.follow("Dismiss")
+    assert "required" in question.press("Dismiss")
+    assert "ann : settled by phone" in question.press("Dismiss", reason="settled by phone")
+    assert record.workflow.status == "abandoned"
+
+
+def test_an_unstarted_record_is_started_and_a_plain_transition_is_run(admin_client, sign_in):
+    record = parcel(Telegram, code="draft", broken=False)
+    visit(admin_client, page_of(record)).press("Start")
+    drain()
+    assert visit(sign_in("vic", "view_telegram"), page_of(record)).buttons == set()
+    visit(admin_client, page_of(record)).press("Resend")
+    assert (states(Telegram), record.workflow.jobs.count()) == (["post"], 1)
 
 
 def test_a_stale_page_is_refused_even_if_the_record_came_back(ann, sign_in):

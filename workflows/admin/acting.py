@@ -55,7 +55,7 @@ def act(admin: Any, request: Any, object_id: str, slug: str) -> HttpResponseBase
     context = _explanation(deed, record)
     data, files = (request.POST, request.FILES) if posted else (None, None)
     form = _form(deed, data, undoes=bool(context.get("undone")) or "keep" in request.POST)
-    own = deed.declared and arguments.bind(deed.declared, record, data, files)
+    own = arguments.bind(deed.declared, record, data, files) if deed.declared else None
     if all([form.is_valid(), own is None or own.is_valid()]):
         return _do(request, record, deed, form, own, back)
     listed = Link(str(capfirst(admin.opts.verbose_name_plural)), model_url(admin, "changelist"))

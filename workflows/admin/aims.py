@@ -66,10 +66,12 @@ class FailureAim:
         if not self._permitted.windows:
             raise PermissionDenied
         self._chosen = [one.filter(pk__lte=ticket.newest.get(one.db, 0)) for one in chosen]
-        self._applicable = Q(kind__in=ACTIONS[action].kinds)
-        self.querysets = [
-            self._permitted.restrict(one.filter(self._applicable)) for one in self._chosen
-        ]
+        applicable = Q(kind__in=ACTIONS[action].kinds)
+        if action == "abandon":
+            for label in {label for one in self._permitted.windows for label in one.labels}:
+                graph = registry.graphs()[label]
+                applicable &= ~Q(state__in=list(filter(graph.is_end, graph.states)), model=label)
+        self.querysets = [self._permitted.restrict(one.filter(applicable)) for one in self._chosen]
         self.lines: Counter[Line] = Counter()
         self.unknown = 0
         for failures in self.querysets:
@@ -96,8 +98,9 @@ class FailureAim:
         if (others := seen - self.count) <= 0:
             return self.remarks
         text = ngettext(
-            "%s other failure is left out: it is of another kind, or you lack the permission.",
-            "%s other failures are left out: they are of another kind, or you lack the permission.",
+            "%s other failure is left out: this does not apply to it, or you lack the permission.",
+            "%s other failures are left out: this does not apply to them, or you lack the "
+            "permission.",
             others,
         )
         return [*self.remarks, text % number(others)]

@@ -148,7 +148,7 @@ def _confirm(model_admin: Any, request: Any, queryset: Any, action: str) -> Any:
     site, model, data = model_admin.admin_site, model_admin.model, request.POST
     shown = window(model_admin, queryset)
     ticket = Ticket.of(request, [shown.db])
-    records = WorkflowQuerySet(model, using=shown.db).filter(pk__in=shown.records.values("pk"))
+    records: Any = WorkflowQuerySet(model, using=shown.db).filter(pk__in=shown.records.values("pk"))
     versions, moved = {}, []
     if data.get("select_across") in ("1", "True"):
         records = records.filter(Q(state_entered_at__lte=ticket.moment) | Q(state_entered_at=None))

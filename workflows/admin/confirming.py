@@ -17,11 +17,12 @@ from django.utils.translation import gettext_lazy
 
 from workflows.admin import pages
 from workflows.admin.aims import FailureAim, RecordAim, verb
-from workflows.admin.scope import Link
+from workflows.admin.scope import Link, Scope
 from workflows.errors import MESSAGE_LIMIT
 from workflows.models import Failure
 from workflows.operations import batches
-from workflows.operations.applying import Instruction, Tally, apply
+from workflows.operations.applying import Instruction, apply
+from workflows.operations.tally import Tally
 from workflows.templatetags.workflows_console import number, span
 
 # Up to this many are done in the request, and so need no cluster.
@@ -100,6 +101,7 @@ def confirm(
         _("%(verb)s %(subject)s?") % {"verb": verb(aim.action), "subject": aim.subject},
         trail,
         aim=aim,
+        banners=pages.banners(Scope.of(site, request)),
         lines=aim.lines.most_common(),
         undone=undone and undone.most_common(),
         forms=[arguments, form] if arguments else [form],
@@ -140,9 +142,14 @@ def _carry_out(
     spread = int(data.get("spread") or 0)
     if not spread and aim.count <= AT_ONCE:
         _report(request, aim.action, apply(instruction, aim.parts()))
-    elif batch := batches.start(instruction, aim.parts(), spread=spread):
+    elif batch := batches.start(instruction, aim.parts(), spread=spread, description=_gist(aim)):
         return HttpResponseRedirect(pages.url(site, "batch", batch))
     return HttpResponseRedirect(back)
+
+
+def _gist(aim: FailureAim | RecordAim) -> str:
+    lines = [f"{line.state} → {line.then}" for line, _count in aim.lines.most_common(4)]
+    return ", ".join([*lines[:3], *["…"] * len(lines[3:])])
 
 
 def _report(request: Any, action: str, tally: Tally) -> None:

@@ -88,4 +88,4 @@ def _counted(site: Any, request: Any) -> str:
         querysets = Scope.of(site, request).failures()
         counts = (health.count(failures.values("pk"), COUNT_CAP) for failures in querysets)
         known["_workflows_count"] = sum(counts, health.Count())
-    return _("Failures (%s)") % known["_workflows_count"]
+    return _("Failures (%s)") % str(known["_workflows_count"])

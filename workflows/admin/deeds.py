@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -77,7 +77,7 @@ def possible(record: Any, user: Any, failures: list[Failure]) -> Iterator[Deed]:
 
 def _about(failure: Failure, record: Any, may_retry: bool, may_dismiss: bool) -> Iterator[Deed]:
     def deed(slug: str, *args: Any, **kwargs: Any) -> Deed:
-        return Deed(f"{slug}-{failure.pk}", *args, failure=failure, **kwargs)
+        return replace(Deed(f"{slug}-{failure.pk}", *args, **kwargs), failure=failure)
 
     if failure.kind in Failure.RETRIABLE:
         alone = partial(resolving.retry, record, only=[failure.pk])
@@ -86,10 +86,10 @@ def _about(failure: Failure, record: Any, may_retry: bool, may_dismiss: bool) ->
         call = record.workflow.executions.filter(key=failure.key).last() if failure.key else None
         if call and call.outcome == Execution.Outcome.RETURNED:
             yield deed(
-                "call-again", _("Call again"), may_retry, partial(retry, replay=False), "again"
+                "call-again", _("Call again"), may_retry, partial(alone, replay=False), "again"
             )
         if call and call.outcome != Execution.Outcome.APPLIED:
-            fresh = partial(retry, fresh=True)
+            fresh = partial(alone, fresh=True)
             yield deed(
                 "fresh", _("Retry under a fresh key"), may_retry, fresh, "fresh", True, "quiet"
             )

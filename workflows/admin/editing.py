@@ -27,7 +27,7 @@ class EditsOnly(forms.ModelForm):  # type: ignore[type-arg]
             for field in stored
             if field.name in self.fields and not field.primary_key and not record._state.adding
         }
-        self.data: Any = self.data.copy()  # type: ignore[attr-defined]
+        self.data: Any = self.data.copy()
         for name in self._stored:
             if _can_show_initial(self.fields[name]):
                 self.fields[name].show_hidden_initial = not self.is_bound or self._came_back(name)

@@ -23,8 +23,9 @@ from workflows.engine import chores
 from workflows.engine.history import name_of
 from workflows.errors import storable
 from workflows.models import Batch, BatchPart, Job
-from workflows.operations.applying import Instruction, Tally, apply_part
+from workflows.operations.applying import Instruction, apply_part
 from workflows.operations.parts import SIZE, Item, Part
+from workflows.operations.tally import Tally
 from workflows.store.jobs import JobRow
 from workflows.store.transaction import Transaction
 

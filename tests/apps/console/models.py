@@ -4,6 +4,7 @@ import uuid
 from datetime import timedelta
 from decimal import Decimal
 
+import django_fsm
 from django import forms
 from django.db import models
 
@@ -104,3 +105,9 @@ class Letter(Sendable):
 
 class Telegram(Sendable):
     code = models.CharField(primary_key=True, max_length=40)
+
+    def should_start(self):
+        return self.code != "draft"
+
+    @django_fsm.transition("state", source="sent", target="post")
+    def resend(self): ...
