@@ -1,9 +1,11 @@
+import io
 import re
 import threading
 from datetime import timedelta
 
 import pytest
 from django.core import serializers
+from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.models import Q
 from django.utils import timezone
@@ -138,6 +140,15 @@ def test_a_spread_adoption_keeps_an_even_pace(monkeypatch):
     monkeypatch.setattr(adopting.time, "sleep", lambda wait: pauses.append((started(), wait)))
     workflows("adopt", "hamper", "--spread", "1 hour", "--yes")
     assert pauses == [(number, pytest.approx(600, abs=30)) for number in range(1, 6)]
+
+
+@pytest.mark.parametrize("on_a_terminal", [True, False])
+def test_only_a_terminal_gets_a_progress_bar(on_a_terminal):
+    stored(3)
+    errors = io.StringIO()
+    errors.isatty = lambda: on_a_terminal
+    call_command("workflows", "adopt", "hamper", "--yes", stdout=io.StringIO(), stderr=errors)
+    assert ("3/3" in errors.getvalue()) == on_a_terminal
 
 
 def test_a_batch_takes_as_many_queries_whatever_its_size(django_assert_max_num_queries):

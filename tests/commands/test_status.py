@@ -2,7 +2,6 @@ import json
 import re
 
 import pytest
-from django.db import connection
 
 from tests.apps.depot.helpers import (
     age_jobs,
@@ -83,7 +82,7 @@ def test_graph_prints_mermaid_and_takes_a_files_format_from_its_suffix(tmp_path)
     assert "depot.Hamper" in str(refused("graph")[0])
 
 
-@pytest.mark.skipif(connection.vendor != "sqlite", reason="the same on either database")
+@pytest.mark.sqlite
 def test_a_database_that_was_never_migrated_gets_the_cure_and_no_traceback(tmp_path):
     url = f"sqlite:///{tmp_path}/new.sqlite3"
     result = manage("workflows", "status", "--skip-checks", database_url=url, check=False)

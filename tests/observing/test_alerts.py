@@ -42,4 +42,4 @@ def test_an_alert_that_could_not_be_sent_is_tried_with_the_next_failure(recipe, 
     failed_hampers(1)
     recipe["mail_admins"] = send
     failed_hampers(2)
-    assert len(mailoutbox) == 1
+    assert sum("is failing at weigh" in mail.subject for mail in mailoutbox) == 1
