@@ -38,6 +38,9 @@ def insert_row(
     record: Any, table: Any, db: str, returning: Sequence[Any], insert: Callable[[], Any]
 ) -> Any:
     """Inserts one table's row of the record. With the last of them, its run starts."""
+    # A rollback of an earlier insert is taken into account before this one replaces it.
+    snapshot.stored(record)
+    snapshot.doubt_insert([record], db)
     if table is record._meta.get_field(record.state_field).model:
         record._workflow_starting = starting.prepare(record, db)
     if table is not record._meta.concrete_model or not vars(record).pop("_workflow_starting", 0):
@@ -52,7 +55,8 @@ def _note_inserted(record: Any, table: Any, returning: Sequence[Any], returned: 
     if returned:
         record.__dict__.update(zip((f.attname for f in returning), returned[0], strict=False))
     names = (field.attname for field in table._meta.local_concrete_fields)
-    snapshot.update(record, {name: vars(record)[name] for name in names if name in vars(record)})
+    values = {name: vars(record)[name] for name in names if name in vars(record)}
+    snapshot.update(record, {**values, snapshot.INSERTED: True})
     return returned
 
 
@@ -79,7 +83,7 @@ def update_row(
 
     hold = record._workflow_hold
     before = _known_values(record, table, db, pk)
-    edited = [value for value in values if snapshot.differs(before, value[0].attname, value[2])]
+    edited = [value for value in values if snapshot.is_edit(before, value[0], value[2])]
     if hold and hold.moving:
         result = write(edited) if edited else UPDATED
         _note_written(record, edited, returning, result)
@@ -97,7 +101,7 @@ def update_row(
     else:
         result = UPDATED if hold and not edited else write(edited)
     if not result:
-        if before and not record._state.adding:
+        if before and before.get(snapshot.INSERTED, True) and not record._state.adding:
             raise StaleRecord(f"{record._meta.label} {pk} was deleted after this copy was loaded.")
         return result
     if update_fields and before and not hold:

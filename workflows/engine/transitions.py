@@ -39,11 +39,15 @@ def run(hold: Hold, entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]
     name, record, source = entry.transition, hold.record, hold.state
     declared = hold.graph.transitions[name]
     arguments = {**extras(declared.method, entry.actor, entry.reason), **kwargs}
+    for given in by_position(declared.method, args).keys() - kwargs.keys():
+        arguments.pop(given, None)
     record._workflow_running = name
     try:
         result = record._workflow_moves[name](record, *args, **arguments)
     finally:
         record._workflow_running = None
+    if record.pk is None:
+        return result  # It deleted its own record, and with that its run.
     if declared.routes:
         visits.store_move(hold, source)
         visits.arrive(hold, source, entry)
@@ -64,6 +68,11 @@ def extras(method: Callable[..., Any], by: Any, reason: str) -> dict[str, Any]:
         for name, value in (("by", by), ("reason", reason))
         if name in parameters and (value or parameters[name].default is inspect.Parameter.empty)
     }
+
+
+def by_position(method: Callable[..., Any], args: Sequence[Any]) -> dict[str, Any]:
+    """The arguments that were given by position, under the method's names for them."""
+    return signature(method).bind_partial(None, *args).arguments if args else {}
 
 
 signature = cache(inspect.signature)

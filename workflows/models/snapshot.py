@@ -15,6 +15,8 @@ _IMMUTABLE = frozenset(
     {type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta}
 )
 _UNKNOWN = object()
+# In a snapshot, beside the columns: false once the transaction that inserted the row rolled back.
+INSERTED = "the row"
 
 
 def take(names: Iterable[str], values: Iterable[Any]) -> dict[str, Any]:
@@ -41,7 +43,7 @@ def stored(record: Any) -> Mapping[str, Any]:
 
 def differs(before: Mapping[str, Any], name: str, value: Any) -> bool:
     old = before.get(name, _UNKNOWN)
-    if old is value and type(value) in _IMMUTABLE:
+    if old is value and (type(value) in _IMMUTABLE or hasattr(value, "resolve_expression")):
         return False
     if old is _UNKNOWN or hasattr(value, "resolve_expression"):
         return True
@@ -57,6 +59,22 @@ def differs(before: Mapping[str, Any], name: str, value: Any) -> bool:
     return (old == value) is not True
 
 
+def is_edit(before: Mapping[str, Any], field: Any, value: Any) -> bool:
+    """As `differs`, for a field that may wrap its value when it is read, as a money field does."""
+    name = field.attname
+    if not differs(before, name, value):
+        return False
+    old = before.get(name, _UNKNOWN)
+    if type(old) is type(value) or old is _UNKNOWN or {type(old), type(value)} <= _IMMUTABLE:
+        return True
+    if isinstance(value, FieldFile) or hasattr(value, "resolve_expression"):
+        return True
+    try:
+        return differs({name: field.get_prep_value(old)}, name, field.get_prep_value(value))
+    except Exception:
+        return True  # Writing it will say what is wrong with it.
+
+
 def edits(record: Any, since: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The copy's unsaved edits, by attribute name."""
     before = stored(record) if since is None else since
@@ -66,13 +84,26 @@ def edits(record: Any, since: Mapping[str, Any] | None = None) -> dict[str, Any]
         for field in record._meta.concrete_fields
         if field.attname in values
         and not (field.generated or field.primary_key)
-        and differs(before, field.attname, values[field.attname])
+        and is_edit(before, field, values[field.attname])
     }
 
 
 def update(record: Any, values: Mapping[str, Any]) -> None:
+    """Notes that the row has these values, or has had these expressions applied."""
+    taken = take(values, values.values())
+    for name, value in taken.items():
+        if type(value) not in _IMMUTABLE and hasattr(value, "resolve_expression"):
+            # Sharing one object marks the expression as applied, until another is assigned.
+            record.__dict__[name] = value
     # Replaced and never changed in place, since `copy.copy` of a record shares it.
-    record._workflow_stored = {**stored(record), **take(values, values.values())}
+    record._workflow_stored = {**stored(record), **taken}
+
+
+def doubt_insert(records: Iterable[Any], db: str) -> None:
+    """If the caller's transaction rolls back, saving one of these copies inserts it again."""
+    write = _Write(db, {INSERTED: False}, None) if connections[db].in_atomic_block else None
+    for record in records:
+        record._workflow_unconfirmed = write
 
 
 def checkpoint(record: Any, edited: Mapping[str, Any]) -> Callable[[], None]:

@@ -1,7 +1,7 @@
 """The abstract model that users inherit from."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import partial, wraps
 from typing import Any, ClassVar, Self
 
 from django.core.checks import CheckMessage
@@ -138,6 +138,10 @@ class Workflow(models.Model):
     def refresh_from_db(self, using: Any = None, fields: Any = None, *args: Any, **kw: Any) -> None:
         names = None if fields is None else set(fields)
         snapshot.stored(self)
+        source = args[0] if args else kw.get("from_queryset")
+        # A queryset that defers a field leaves an edit of it on the copy.
+        narrow = source is not None and source.query.deferred_loading[0]
+        edits = snapshot.edits(self) if narrow else {}
         if self._meta.get_field(self.state_field).protected:  # type: ignore[union-attr]
             self._refresh_past_protection(using, names, *args, **kw)
         else:
@@ -149,6 +153,7 @@ class Workflow(models.Model):
             for field in self._meta.concrete_fields
             if field.attname in self.__dict__
             and (names is None or field.name in names or field.attname in names)
+            and not (field.attname in edits and edits[field.attname] is vars(self)[field.attname])
         }
         snapshot.update(self, reloaded)
 
@@ -230,6 +235,7 @@ def _prepare(sender: type[models.Model], **kwargs: Any) -> None:
     graph = sender._workflow_graph = compile_graph(sender)
     registry.forget()
     post_delete.connect(_forget, sender)
+    _keep_snapshots(sender)
     try:
         field = sender._meta.get_field(sender.state_field)
     except FieldDoesNotExist:
@@ -240,6 +246,22 @@ def _prepare(sender: type[models.Model], **kwargs: Any) -> None:
         field._collect_transitions(sender=sender)
     if any(edge.via is Via.PLAIN for edge in graph.edges):
         post_transition.connect(_note_plain_transition, sender)
+
+
+def _keep_snapshots(model: Any) -> None:
+    """An override of `from_db` need not call `super()`. The one in Django's manual does not."""
+    build = model.from_db.__func__
+    if build is vars(Workflow)["from_db"].__func__:
+        return
+
+    @wraps(build)
+    def from_db(cls: Any, db: Any, field_names: Any, values: Any, **kwargs: Any) -> Any:
+        record = build(cls, db, field_names, values, **kwargs)
+        if not record._workflow_stored:
+            record._workflow_stored = snapshot.take(field_names, values)
+        return record
+
+    model.from_db = classmethod(from_db)
 
 
 def _forget(instance: Workflow, using: str, **kwargs: Any) -> None:

@@ -124,8 +124,9 @@ def transition(
     if name is None:
         # It has been overridden, and the override is calling it through `super()`.
         return declared.method(record, *args, **kwargs)
-    arguments = dict(kwargs)
-    by, reason = arguments.pop("by", None), arguments.pop("reason", "")
+    arguments, positional = dict(kwargs), transitions.by_position(declared.method, args)
+    by = arguments.pop("by", positional.get("by"))
+    reason = arguments.pop("reason", positional.get("reason", ""))
     with calling(record, arguments.pop("expected_version", None)) as hold:
         authorize(hold, name, by)
         if not hold.record.state_version:

@@ -25,6 +25,11 @@ def forget(record: Any, db: str) -> None:
 def update(queryset: Any, names: Collection[str], write: Callable[[], int]) -> int:
     model, db = queryset.model, queryset.write_db
     _refuse_engine_columns(model, names, "update()")
+    if model._meta.pk.name in names or model._meta.pk.attname in names:
+        raise WorkflowError(
+            f"update() cannot set {model._meta.label}.{model._meta.pk.name}: a run's jobs and "
+            f"history go by the primary key. Keep a value that may change in a field of its own."
+        )
     changed = deadline_fields(model).intersection(names)
     if not changed or queryset.query.is_sliced or queryset.query.combinator:
         return write()
@@ -95,12 +100,13 @@ def bulk_create(
     names = [field.attname for field in model._meta.concrete_fields]
     for record in objects:
         values = record.__dict__
-        if may_conflict:
+        if may_conflict and record.pk is not None:
             # It may stand for a row that was there before. These load when they are read.
             for name in engine_columns(model):
                 values.pop(name, None)
-        present = [name for name in names if name in values]
-        record._workflow_stored = snapshot.take(present, map(values.__getitem__, present))
+        record._workflow_stored, record._workflow_unconfirmed = {}, None
+        snapshot.update(record, {name: values[name] for name in names if name in values})
+    snapshot.doubt_insert(objects, db)
 
 
 def _insert_marked(

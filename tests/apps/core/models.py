@@ -1,8 +1,10 @@
 import time
+from dataclasses import dataclass
 from datetime import timedelta
 
 import django_fsm
 from django.db import models
+from django.db.models.query_utils import DeferredAttribute
 
 from tests.apps.core.script import play
 from workflows import (
@@ -138,3 +140,58 @@ class Courier(Workflow):
 
     done = End()
     lost = End(success=False)
+
+
+@dataclass(frozen=True)
+class Cents:
+    count: int
+
+
+class CentsAttribute(DeferredAttribute):
+    """Wraps the column's value when it is first read, as django-money's field does."""
+
+    def __get__(self, record, cls=None):
+        value = super().__get__(record, cls)
+        if isinstance(value, int):
+            value = vars(record)[self.field.attname] = Cents(value)
+        return value
+
+    def __set__(self, record, value):
+        vars(record)[self.field.attname] = self.field.to_python(value)
+
+
+class CentsField(models.IntegerField):
+    descriptor_class = CentsAttribute
+
+    def to_python(self, value):
+        return value.count if isinstance(value, Cents) else super().to_python(value)
+
+    def get_prep_value(self, value):
+        return self.to_python(value)
+
+
+class Voucher(Workflow):
+    """Has a key of its own, and builds its instances itself, as Django's manual shows."""
+
+    code = models.CharField(primary_key=True, max_length=10)
+    value = models.IntegerField(default=0)
+    fee = CentsField(default=0)
+
+    @classmethod
+    def from_db(cls, db, field_names, values, **kwargs):
+        loaded = dict(zip(field_names, values, strict=True))
+        voucher = cls(*(loaded.get(f.attname, models.DEFERRED) for f in cls._meta.concrete_fields))
+        voucher._state.adding, voucher._state.db = False, db
+        return voucher
+
+    @step(next="issued")
+    def price(self, ctx):
+        self.value, self.fee = 50, Cents(3)
+
+    issued = Wait()
+
+    @transition(source="issued", target="redeemed")
+    def redeem(self, by=None, reason=""):
+        return by, reason
+
+    redeemed = End()
