@@ -7,8 +7,8 @@ from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import F, Value
 
-from tests.apps.core.models import Cents, Purchase, Voucher
-from tests.apps.core.script import plan
+from tests.apps.core.models import Basket, Cents, Purchase, Voucher
+from tests.apps.core.script import calls, plan
 from tests.support.runs import fresh
 from workflows import StaleRecord, WorkflowError
 from workflows.models import History, Job
@@ -161,3 +161,24 @@ def test_a_refresh_from_a_narrow_queryset_keeps_the_edits_that_it_left_alone(wai
 def test_the_state_can_be_read_on_what_bulk_create_gave_no_key():
     [purchase] = Purchase.objects.bulk_create([Purchase()], ignore_conflicts=True)
     assert (purchase.pk, purchase.state) == (None, "reserve")
+
+
+def test_bulk_create_ignores_a_conflict_that_depends_on_the_state():
+    Basket.objects.create(shopper=1)
+    Basket.objects.bulk_create([Basket(shopper=1), Basket(shopper=2)], ignore_conflicts=True)
+    stored = Basket.objects.order_by("shopper").values_list("shopper", "state", "state_version")
+    assert list(stored) == [(1, "open", 1), (2, "open", 1)]
+    assert list(History.objects.values_list("version", flat=True)) == [1, 1]
+
+
+@pytest.mark.parametrize("new_key", [False, True])
+def test_a_fresh_retry_takes_a_new_key_though_the_failure_is_another_steps(new_key):
+    plan("pay", TimeoutError())
+    basket = Basket.objects.create()
+    basket.check_out()
+    drain()
+    assert basket.workflow.failure.step == "warn"
+    basket.retry(fresh=new_key)
+    drain()
+    first, second = (ctx.idempotency_key for ctx in calls["pay"])
+    assert (first != second, basket.workflow.status) == (new_key, "completed")

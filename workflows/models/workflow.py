@@ -261,7 +261,7 @@ def _keep_snapshots(model: Any) -> None:
             record._workflow_stored = snapshot.take(field_names, values)
         return record
 
-    model.from_db = classmethod(from_db)
+    model.from_db = classmethod(from_db)  # type: ignore[arg-type]
 
 
 def _forget(instance: Workflow, using: str, **kwargs: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from django.db.models import F, Q, QuerySet
 from django_fsm.exceptions import InvalidTransition
 
-from workflows.definition.graph import Kind
+from workflows.definition.graph import Kind, lane_name
 from workflows.engine import compensation, events, history, inbox, journal, starting, timers, visits
 from workflows.engine.history import Entry
 from workflows.engine.hold import Hold
@@ -61,6 +61,8 @@ def retry_held(
             journal.drop_result(hold, failure.key, fresh=fresh)
         if fresh:
             failure.key = ""
+    if blocking and (fresh or not replay):
+        _drop_results_of(hold, blocking.retry_to, fresh=fresh)
     if blocking:
         _return_to_step(hold, blocking, entry)
     else:
@@ -68,6 +70,14 @@ def retry_held(
         history.note(hold, entry)
     for failure in taken:
         _take_up(hold, failure)
+
+
+def _drop_results_of(hold: Hold, step: str, *, fresh: bool) -> None:
+    """The failure may be another step's, such as the one that handled this step's error."""
+    lane = lane_name(hold.graph.label, step)
+    for execution in hold.rows(Execution).filter(lane=lane, outcome__in=journal.UNSETTLED):
+        if not execution.superseded and not execution.undo:
+            journal.drop_result(hold, execution.key, fresh=fresh)
 
 
 def _return_to_step(hold: Hold, failure: Failure, entry: Entry) -> None:

@@ -112,23 +112,32 @@ def bulk_create(
 def _insert_marked(
     model: Any, db: str, starts: Sequence[Any], insert: Callable[[], object]
 ) -> list[Model]:
-    """The database does not say which rows it inserted, so they carry a mark as their state."""
-    field, token = model.state_field, secrets.token_urlsafe(6)
+    """The database does not say which rows it inserted, so they carry a mark meanwhile."""
+    field = model.state_field
     states = [getattr(record, field) for record in starts]
-    marks = {state: f"~{number}{token}" for number, state in enumerate(set(states))}
+    plain = {state: {field: state, "state_version": 1} for state in states}
+    marks = {state: {**columns, **_mark(model)} for state, columns in plain.items()}
     try:
         for record, state in zip(starts, states, strict=True):
-            record.__dict__[field] = marks[state]
+            record.__dict__.update(marks[state])
         insert()
     finally:
         for record, state in zip(starts, states, strict=True):
-            record.__dict__[field] = state
+            record.__dict__.update(plain[state])
     inserted = []
     for state, mark in marks.items():
-        marked = all_rows(model, db).filter(**{field: mark}).order_by("pk")
+        marked = all_rows(model, db).filter(**mark).order_by("pk")
         for record in marked:
-            record.__dict__[field] = state
-            snapshot.update(record, {field: state})
+            record.__dict__.update(plain[state])
+            snapshot.update(record, plain[state])
             inserted.append(record)
-        marked.update(**{field: state})
+        marked.update(**plain[state])
     return inserted
+
+
+def _mark(model: Any) -> dict[str, Any]:
+    """As the state, which has an index, unless a constraint may need to see the true one."""
+    meta = model._meta.concrete_model._meta
+    if meta.constraints or meta.unique_together:
+        return {"state_version": -1 - secrets.randbelow(2**31)}
+    return {model.state_field: f"~{secrets.token_urlsafe(6)}"}

@@ -195,3 +195,31 @@ class Voucher(Workflow):
         return by, reason
 
     redeemed = End()
+
+
+class Basket(Workflow):
+    """A shopper has one open basket, and the step that handles a failed payment may fail too."""
+
+    shopper = models.IntegerField(default=0)
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint("shopper", condition=models.Q(state="open"), name="one_open"),
+        )
+
+    open = Wait()
+
+    @transition(source="open", target="pay")
+    def check_out(self):
+        pass
+
+    @connector(next="paid", on_error="warn")
+    def pay(self, ctx):
+        return play("pay", self, ctx)
+
+    @step(next="unpaid", on_error="unpaid")
+    def warn(self, ctx):
+        raise ConnectionError("no mail server")
+
+    unpaid = Review(retry_to="pay")
+    paid = End()
