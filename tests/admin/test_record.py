@@ -1,9 +1,10 @@
 import pytest
 from django.contrib.auth.models import Group
+from django.utils import timezone
 
 from tests.admin.pages import visit
 from tests.admin.stories import EVERYTHING, INBOX, PARCELS, misaddressed, page_of, parcel, states
-from tests.apps.console.models import Crate, Parcel, Telegram, UrgentParcel
+from tests.apps.console.models import Crate, Memo, Parcel, Telegram, UrgentParcel
 from tests.support.runs import fresh
 from workflows.models import Execution, Job
 from workflows.testing import advance, drain
@@ -208,6 +209,30 @@ def test_the_state_is_not_a_field(ann):
     assert (fresh(record).state, fresh(record).state_version) == ("held", record.state_version)
 
 
+def test_a_state_field_of_the_models_own_is_not_editable_either(admin_client):
+    memo = Memo.objects.create()
+    visit(admin_client, page_of(memo)).press("Save", status="filed", title="New")
+    assert (fresh(memo).status, fresh(memo).title) == ("open", "New")
+
+
+def test_fields_of_every_kind_are_left_alone_unless_edited(admin_client):
+    memo = Memo.objects.create(read_at=timezone.now(), details={"b": 1, "a": [1.0]})
+    page = visit(admin_client, page_of(memo))
+    meanwhile = {
+        "read_at": timezone.now().replace(year=2020, microsecond=123456),
+        "urgent": True,
+        "details": {"c": None},
+        "circle": Group.objects.create(name="board").pk,
+    }
+    Memo.objects.update(**meanwhile)
+    page.press("Save", title="New")
+    assert Memo.objects.values("title", *meanwhile).get() == {"title": "New", **meanwhile}
+
+    emptied = {"read_at_0": "", "read_at_1": "", "urgent": [], "details": "[]", "circle": ""}
+    visit(admin_client, page_of(memo)).press("Save", **emptied)
+    assert Memo.objects.values_list(*meanwhile).get() == (None, False, [], None)
+
+
 def test_adding_a_record_starts_it(admin_client):
     visit(admin_client, PARCELS + "add/").press("Save")
     drain()
@@ -279,3 +304,12 @@ def test_a_proxy_acts_under_its_own_permissions(sign_in):
     assert "Retry: done" in visit(una, page_of(record)).press("Retry")
     drain()
     assert "1 done" in visit(una, "/admin/").follow("Failures (1)").press("Retry").press("Retry 1")
+
+
+@pytest.mark.postgres
+def test_a_long_changelist_says_that_its_total_is_an_estimate(ann, monkeypatch):
+    misaddressed(3)
+    assert "is an estimate" not in visit(ann, PARCELS)
+    monkeypatch.setattr("workflows.admin.changelist.COUNTED_UP_TO", 2)
+    listed = visit(ann, PARCELS)
+    assert "is an estimate" in listed and len(listed.context["cl"].result_list) == 3

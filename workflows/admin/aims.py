@@ -12,6 +12,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
+from workflows.admin.lookups import among
 from workflows.admin.scope import Scope, workflow_name
 from workflows.definition import registry
 from workflows.definition.graph import ABANDONED, Kind
@@ -66,14 +67,17 @@ class FailureAim:
         if not self._permitted.windows:
             raise PermissionDenied
         self._chosen = [one.filter(pk__lte=ticket.newest.get(one.db, 0)) for one in chosen]
-        applicable = Q(kind__in=ACTIONS[action].kinds)
+        allowed = sorted({label for one in self._permitted.windows for label in one.labels})
+        applicable = Q(kind__in=ACTIONS[action].kinds, model__in=allowed)
         if action == "abandon":
-            for label in {label for one in self._permitted.windows for label in one.labels}:
+            for label in allowed:
                 graph = registry.graphs()[label]
                 applicable &= ~Q(state__in=list(filter(graph.is_end, graph.states)), model=label)
+        self._applicable = applicable
         self.querysets = [self._permitted.restrict(one.filter(applicable)) for one in self._chosen]
         self.lines: Counter[Line] = Counter()
         self.unknown = 0
+        self._workflows: set[tuple[str, str]] = set()
         for failures in self.querysets:
             rows = failures.values_list("model", "state", "step", "retry_to")
             counts = {"all": Count("id"), "unknown": Count("id", filter=Q(outcome_unknown=True))}
@@ -81,6 +85,7 @@ class FailureAim:
                 then = {"retry": retry_to or step, "abandon": ABANDONED}.get(action, step)
                 self.lines[Line(workflow_name(label), state, then)] += count
                 self.unknown += unknown
+                self._workflows.add((failures.db, label))
         self.count = self.lines.total()
         self.remarks: list[str] = []
 
@@ -94,8 +99,8 @@ class FailureAim:
 
     @cached_property
     def notes(self) -> list[str]:
-        seen = sum(self._scope.restrict(failures).count() for failures in self._chosen)
-        if (others := seen - self.count) <= 0:
+        rest = (failures.exclude(self._applicable) for failures in self._chosen)
+        if not (others := sum(self._scope.restrict(failures).count() for failures in rest)):
             return self.remarks
         text = ngettext(
             "%s other failure is left out: this does not apply to it, or you lack the permission.",
@@ -108,7 +113,7 @@ class FailureAim:
     def undone(self) -> Counter[Line]:
         found: Counter[Line] = Counter()
         for failures in self.querysets:
-            for label in failures.values_list("model", flat=True).distinct():
+            for label in (label for db, label in self._workflows if db == failures.db):
                 found += _undone(failures.db, label, failures.filter(model=label).values("record"))
         return found
 
@@ -170,7 +175,9 @@ def _undone(db: str, label: str, keys: Any) -> Counter[Line]:
     """For each compensation, on how many of these records it would run."""
     tasks = registry.graphs()[label].tasks.values()
     undos = {task.gate: task for task in tasks if task.kind is Kind.UNDO}
-    executions = Execution.objects.using(db).filter(model=label, lane__in=undos, record__in=keys)
+    executions = Execution.objects.using(db).filter(
+        among("record", keys), model=label, lane__in=undos
+    )
     happened = executions.filter(undo="").exclude(outcome=Execution.Outcome.REFUSED)
     counts = happened.values_list("lane").annotate(Count("record", distinct=True))
     name = workflow_name(label)

@@ -11,20 +11,22 @@ from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import BadRequest
 from django.core.paginator import Paginator
 from django.db import connections
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q, TextField
+from django.db.models.functions import Cast
 from django.utils.text import capfirst, format_lazy
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from workflows.admin.aims import FailureAim, RecordAim, verb
 from workflows.admin.confirming import Ticket, confirm
+from workflows.admin.lookups import among
 from workflows.admin.scope import Link, Scope, window
 from workflows.definition import registry
 from workflows.definition.fsm import permission_name
 from workflows.definition.graph import ABANDONED
 from workflows.models import Failure, Status, WorkflowQuerySet
 from workflows.models.identity import all_rows, record_key
-from workflows.models.queryset import labels, status_expression
+from workflows.models.queryset import labels, record_pk, status_expression
 from workflows.operations import arguments
 from workflows.templatetags.workflows_console import number
 
@@ -95,12 +97,17 @@ class StatusFilter(admin.SimpleListFilter):
         status, model = self.value(), queryset.model
         if status not in Status.values:
             return queryset.none() if status else queryset
+        failures = Failure.objects.filter(model__in=labels(model))
         if status == Status.FAILED:
-            return WorkflowQuerySet.failed(queryset)
+            return queryset.filter(among("pk", failures.values_list(record_pk(model))))
         if status == Status.UNSTARTED:
             queryset = queryset.filter(state_version=0)
         else:
             queryset = queryset.filter(**{f"{model.state_field}__in": set(_states(model, status))})
+        if status in (Status.COMPLETED, Status.UNSUCCESSFUL, Status.ABANDONED):
+            # These are the millions, so they get a condition whose rows the planner can estimate.
+            failed = Exists(failures.filter(record=Cast(OuterRef("pk"), TextField())))
+            return queryset.filter(~failed, state_version__gt=0)
         return queryset.alias(_status=status_expression(model)).filter(_status=status)
 
 

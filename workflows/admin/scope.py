@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, Self
 
 from django.contrib.admin.utils import quote
 from django.db import router
-from django.db.models import Case, Exists, OuterRef, Q, QuerySet, When
+from django.db.models import Case, OuterRef, Q, QuerySet, When
 from django.urls import reverse
 from django.utils.text import capfirst
 
+from workflows.admin import lookups
 from workflows.definition import registry
 from workflows.definition.fsm import permission_name
 from workflows.models import Failure, Workflow
@@ -106,7 +107,9 @@ class Scope:
                 key = Case(When(model__in=others, then=record_pk(one.admin.model)))
                 name = f"key_{len(rows.query.annotations)}"
                 rows = rows.alias(**{name: key})
-                visible |= Q(Exists(one.records.filter(pk=OuterRef(name))), model__in=others)
+                visible |= Q(model__in=others) & lookups.found(
+                    one.records.filter(pk=OuterRef(name))
+                )
         return rows.filter(visible)
 
     def links(self, addresses: Iterable[Address]) -> dict[Address, Link]:

@@ -1,6 +1,6 @@
 from django.contrib import admin
 
-from tests.apps.console.models import Crate, Letter, Parcel, Telegram, UrgentParcel
+from tests.apps.console.models import Crate, Letter, Memo, Parcel, Telegram, UrgentParcel
 from workflows.admin import WorkflowAdmin
 
 
@@ -13,4 +13,4 @@ class ParcelAdmin(WorkflowAdmin):
         return parcels.filter(depot=depot) if limited else parcels
 
 
-admin.site.register([UrgentParcel, Crate, Letter, Telegram], WorkflowAdmin)
+admin.site.register([UrgentParcel, Crate, Letter, Memo, Telegram], WorkflowAdmin)

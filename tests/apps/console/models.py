@@ -111,3 +111,21 @@ class Telegram(Sendable):
 
     @django_fsm.transition("state", source="sent", target="post")
     def resend(self): ...
+
+
+class Memo(Workflow):
+    """Has a state field of its own, and fields that a form does not give back as they were."""
+
+    status = django_fsm.FSMField(default="open", db_index=True)
+    state_field = "status"
+    title = models.CharField(max_length=20, default="Memo")
+    read_at = models.DateTimeField(null=True, blank=True)
+    urgent = models.BooleanField(default=False)
+    details = models.JSONField(default=dict, blank=True)
+    circle = models.ForeignKey("auth.Group", models.SET_NULL, null=True, blank=True)
+
+    open = Wait()
+    filed = End()
+
+    @transition(source="open", target="filed")
+    def file(self): ...

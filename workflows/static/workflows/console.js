@@ -47,9 +47,10 @@
         if (!live) return;
         try {
             if (!document.hidden && !isInUse(live)) await replace(live);
-        } finally {
-            setTimeout(refresh, REFRESH_MS);
+        } catch {
+            // The server is away for now.
         }
+        setTimeout(refresh, REFRESH_MS);
     }
 
     function isInUse(live) {
