@@ -7,7 +7,7 @@ from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import F, Value
 
-from tests.apps.core.models import Basket, Cents, Purchase, Voucher
+from tests.apps.core.models import Basket, Cents, Payout, Purchase, Voucher
 from tests.apps.core.script import calls, plan
 from tests.support.runs import fresh
 from workflows import StaleRecord, WorkflowError
@@ -182,3 +182,21 @@ def test_a_fresh_retry_takes_a_new_key_though_the_failure_is_another_steps(new_k
     drain()
     first, second = (ctx.idempotency_key for ctx in calls["pay"])
     assert (first != second, basket.workflow.status) == (new_key, "completed")
+
+
+def test_a_field_that_serialises_to_a_decimal_is_journaled(monkeypatch):
+    field = Purchase._meta.get_field("total")
+    monkeypatch.setattr(field, "value_to_string", field.value_from_object)
+    plan("charge", lambda purchase: setattr(purchase, "total", "19.90"))
+    purchase = Purchase.objects.create()
+    drain()
+    assert (fresh(purchase).state, str(fresh(purchase).total)) == ("paid", "19.90")
+
+
+def test_a_doubt_shows_on_the_failure_of_the_step_that_was_to_handle_it():
+    plan("pay", TimeoutError())
+    plan("apologise", OSError())
+    payout = Payout.objects.create()
+    drain()
+    failure = payout.workflow.failure
+    assert (failure.step, failure.outcome_unknown) == ("apologise", True)

@@ -56,8 +56,9 @@ def create(
 ) -> Failure:
     """Opens a failure, whether or not its record could be loaded."""
     tx.flush()
-    about = {"model": graph.label, "record": key, "key": cause.key}
-    unknown = Execution.objects.using(tx.db).filter(outcome=Execution.Outcome.UNKNOWN, **about)
+    about = {"model": graph.label, "record": key}
+    keys = [one for one in (cause.key, _handled_key(cause.data)) if one]
+    calls = Execution.objects.using(tx.db).filter(key__in=keys, **about)
     error = cause.error
     failure = Failure.objects.using(tx.db).create(
         kind=kind,
@@ -67,10 +68,11 @@ def create(
         message=error.message,
         traceback=error.traceback,
         fingerprint=error.fingerprint,
-        outcome_unknown=bool(cause.key) and unknown.exists(),
+        outcome_unknown=calls.filter(outcome=Execution.Outcome.UNKNOWN).exists(),
         retry_to=(cause.retry_to or cause.state) if kind in Failure.BLOCKING else "",
         attempts=cause.attempts,
         lane=cause.lane,
+        key=cause.key,
         ref=cause.ref,
         ends=cause.ends,
         data=cause.data,
@@ -79,6 +81,14 @@ def create(
     details = {"failure": failure, "record": record, "exception": cause.exception}
     tx.on_commit(partial(signals.failure_opened.send_robust, graph.model, **details))
     return failure
+
+
+def _handled_key(data: str) -> str:
+    """In the notes of an `on_error` step, the key of the step whose error it was to handle."""
+    try:
+        return str(json.loads(data)["handles"]["key"])
+    except (ValueError, KeyError, TypeError):
+        return ""
 
 
 def close(hold: Hold, failures: Iterable[Failure]) -> None:

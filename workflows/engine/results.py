@@ -6,6 +6,7 @@ from dataclasses import asdict
 from types import SimpleNamespace
 from typing import Any
 
+from django.core.serializers.json import DjangoJSONEncoder
 from django.db import models
 
 from workflows.definition.graph import Kind, Task
@@ -71,7 +72,9 @@ def _dump(record: Any, field: Any, value: Any) -> Any:
             return json.dumps(value, cls=field.encoder)
         if isinstance(field, models.FileField):
             return field.pre_save(record, False).name
-        return field.value_to_string(SimpleNamespace(**{field.attname: field.to_python(value)}))
+        dumped = field.value_to_string(SimpleNamespace(**{field.attname: field.to_python(value)}))
+        # Despite its name, it may give anything that Django's serialisers can write.
+        return json.loads(json.dumps(dumped, cls=DjangoJSONEncoder))
     except Exception as problem:
         # The call has happened, so keep what can be kept. Applying it fails in plain sight.
         return {"unusable": shown(repr, value), "because": shown(str, problem)}

@@ -8,6 +8,7 @@ from workflows.store.statement import Query, Rows, Statement
 
 # A connection that has run this many batches will last long enough to repay preparing.
 LASTING = 20
+_IDLE = 0  # libpq's PQTRANS_IDLE
 
 
 def session_of(connection: Any) -> "Session":
@@ -94,12 +95,15 @@ class Psycopg3Session(Session):
         # Whoever logs or wraps queries expects them on Django's cursor.
         if self.connection.execute_wrappers or self.connection.queries_logged:
             return None
+        # psycopg sends an atomic block's BEGIN with the first statement on one of its cursors.
+        if not self.raw.autocommit and self.raw.pgconn.transaction_status == _IDLE:
+            return None
         if self._is_workers:
             return self._pipeline
         self._batches += 1
         if self._batches == LASTING:
             self._examine()
-        # Outside a worker, so do packages that cache the project's tables or switch their schema.
+        # Outside a worker, packages that cache tables or switch schemas need the cursor too.
         return self._pipeline if all(statement.ours for statement, _values in queries) else None
 
     def tune(self) -> bool:

@@ -223,3 +223,15 @@ class Basket(Workflow):
 
     unpaid = Review(retry_to="pay")
     paid = End()
+
+
+class Payout(Workflow):
+    @connector(next="done", on_error="apologise")
+    def pay(self, ctx):
+        return play("pay", self, ctx)
+
+    @step(next="done")
+    def apologise(self, ctx):
+        return play("apologise", self, ctx)
+
+    done = End()
