@@ -89,3 +89,9 @@ def test_a_database_that_was_never_migrated_gets_the_cure_and_no_traceback(tmp_p
     assert result.returncode == 1
     assert "manage.py migrate" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.sqlite
+def test_check_lets_the_first_deploy_through_before_any_table_exists(tmp_path):
+    result = manage("workflows", "check", database_url=f"sqlite:///{tmp_path}/new.sqlite3")
+    assert "match the code" in result.stdout

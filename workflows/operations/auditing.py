@@ -47,25 +47,26 @@ class Pending:
 
 
 def audit(db: str, pending: Pending) -> Iterator[Finding]:
+    tables = set(connections[db].introspection.table_names())
+    if Job._meta.db_table not in tables:
+        return  # The engine itself arrives with this deploy.
     lanes = all_rows(Job, db).exclude(kind=Kind.CHORE).values_list("model", "state", "lane")
     jobs = {tuple(about): count for *about, count in lanes.annotate(Count("id")).order_by()}
     for graph in census.graphs_on(db):
-        if _is_migrated(graph, db):
+        if _is_migrated(graph, db, tables):
             yield from _unknown_states(graph, db, pending)
             yield from _unmet_needs(graph, db, pending, jobs)
             yield from _dead_ends(graph, db, pending)
     yield from _unknown_work(db, pending, jobs)
 
 
-def _is_migrated(graph: Graph, db: str) -> bool:
+def _is_migrated(graph: Graph, db: str, tables: set[str]) -> bool:
     """A model that becomes a workflow with this deploy has no runs yet."""
     owner = graph.model._meta.get_field("state_version").model
-    introspection = connections[db].introspection
+    if not {graph.model._meta.db_table, owner._meta.db_table} <= tables:
+        return False
     with connections[db].cursor() as cursor:
-        tables = introspection.table_names(cursor)
-        if not {graph.model._meta.db_table, owner._meta.db_table} <= set(tables):
-            return False
-        columns = introspection.get_table_description(cursor, owner._meta.db_table)
+        columns = connections[db].introspection.get_table_description(cursor, owner._meta.db_table)
     return any(column.name == "state_version" for column in columns)
 
 
