@@ -1,7 +1,7 @@
 """A worker's connection also serves the project's own tasks, and their transactions."""
 
 import pytest
-from django.db import connection, transaction
+from django.db import connections, transaction
 
 from tests.apps.core.models import Purchase
 from workflows.models import History, Job
@@ -12,6 +12,7 @@ pytestmark = [pytest.mark.postgres, pytest.mark.django_db(transaction=True)]
 
 @pytest.fixture(autouse=True)
 def _a_workers_connection():
+    connection = connections["default"]
     assert session_of(connection).tune()
     yield
     connection.close()
