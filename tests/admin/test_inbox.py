@@ -10,7 +10,7 @@ from django.utils import timezone
 from tests.admin.pages import visit
 from tests.admin.stories import INBOX, PARCELS, misaddressed, page_of, parcel, states
 from tests.apps.console.models import Crate, Letter, Parcel, Telegram
-from workflows.models import Batch, Failure, History
+from workflows.models import Batch, Execution, Failure, History
 from workflows.testing import advance, drain
 
 pytestmark = pytest.mark.django_db
@@ -142,6 +142,17 @@ def test_abandoning_needs_a_reason_and_says_what_it_undoes(ann, answer, label):
     refused.press("Abandon the record", reason="duplicates")
     drain()
     assert list(Parcel.objects.values_list("state", "label")) == [("abandoned", label)]
+
+
+def test_the_confirmation_counts_a_step_that_an_earlier_abandon_left_standing(ann):
+    timed_out(), timed_out()
+    Execution.objects.update(undo="skipped")
+    Execution.objects.filter(pk=Execution.objects.last().pk).update(superseded=True)
+    question = visit(ann, INBOX).press("Abandon")
+    assert "Parcel book cancel_booking 1" in question
+    question.press("Abandon the records", reason="duplicates")
+    drain()
+    assert Parcel.objects.filter(label="cancelled").count() == 1
 
 
 def test_a_get_changes_nothing_even_with_a_ticket(ann):

@@ -82,7 +82,7 @@ def _explanation(deed: deeds.Deed, record: Any) -> dict[str, Any]:
         undone = [(one, run.graph.tasks[f"{one.lane}/{Kind.UNDO}"].name) for one in executions]
         return {"undone": undone, "unknown": run.failures.filter(outcome_unknown=True).exists()}
     if deed.asks in ("fresh", "again") and deed.failure:
-        return {"call": run.executions.filter(key=deed.failure.key).last()}
+        return {"call": deeds.call_of(record, deed.failure)}
     return {}
 
 

@@ -172,13 +172,14 @@ class RecordAim:
 
 
 def _undone(db: str, label: str, keys: Any) -> Counter[Line]:
-    """For each compensation, on how many of these records it would run."""
+    """For each compensation, on how many of these records it would run: `undoable`, in SQL."""
     tasks = registry.graphs()[label].tasks.values()
     undos = {task.gate: task for task in tasks if task.kind is Kind.UNDO}
     executions = Execution.objects.using(db).filter(
         among("record", keys), model=label, lane__in=undos
     )
-    happened = executions.filter(undo="").exclude(outcome=Execution.Outcome.REFUSED)
+    stands = Q(undo="") | Q(undo=Execution.Undo.SKIPPED, superseded=False)
+    happened = executions.filter(stands).exclude(outcome=Execution.Outcome.REFUSED)
     counts = happened.values_list("lane").annotate(Count("record", distinct=True))
     name = workflow_name(label)
     return Counter({Line(name, undos[lane].state, undos[lane].name): n for lane, n in counts})

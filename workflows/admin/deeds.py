@@ -9,12 +9,14 @@ from typing import Any
 
 import django_fsm
 from django.db import transaction
+from django.db.models import Q
 from django.utils.translation import gettext as _
 
 from workflows.admin.aims import verb
 from workflows.definition.declarations import Transition
 from workflows.definition.fsm import permission_name
-from workflows.definition.graph import ABANDONED, Via
+from workflows.definition.graph import ABANDONED, Via, lane_name
+from workflows.engine.journal import UNSETTLED
 from workflows.exceptions import StaleRecord
 from workflows.models import Execution, Failure
 from workflows.models.identity import all_rows
@@ -83,12 +85,12 @@ def _about(failure: Failure, record: Any, may_retry: bool, may_dismiss: bool) ->
         alone = partial(resolving.retry, record, only=[failure.pk])
         retry = record.retry if failure.kind in Failure.BLOCKING else alone
         yield deed("retry", _("Retry"), may_retry, retry, style="default")
-        call = record.workflow.executions.filter(key=failure.key).last() if failure.key else None
+        call = call_of(record, failure)
         if call and call.outcome == Execution.Outcome.RETURNED:
             yield deed(
                 "call-again", _("Call again"), may_retry, partial(alone, replay=False), "again"
             )
-        if call and call.outcome != Execution.Outcome.APPLIED:
+        if call:
             fresh = partial(alone, fresh=True)
             yield deed(
                 "fresh", _("Retry under a fresh key"), may_retry, fresh, "fresh", True, "quiet"
@@ -97,6 +99,15 @@ def _about(failure: Failure, record: Any, may_retry: bool, may_dismiss: bool) ->
         label = _("Skip") if failure.kind == Failure.Kind.COMPENSATION else _("Dismiss")
         dismiss = partial(record.workflow.dismiss, failure)
         yield deed("dismiss", label, may_dismiss, dismiss, "dismiss", True)
+
+
+def call_of(record: Any, failure: Failure) -> Execution | None:
+    """The call that a retry would repeat: the failure's own, or that of the step it returns to."""
+    calls = record.workflow.executions.exclude(outcome=Execution.Outcome.APPLIED)
+    lane = lane_name(failure.model, failure.retry_to)
+    again = Q(lane=lane, outcome__in=UNSETTLED, superseded=False, undo="")
+    found: Execution | None = calls.filter(Q(key=failure.key) | again).last()
+    return found
 
 
 def _can_proceed(record: Any, name: str) -> bool:

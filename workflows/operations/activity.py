@@ -15,7 +15,7 @@ from workflows.definition.graph import Graph
 from workflows.models import History, Trigger
 
 # Of a period with more entries than this, so many are read, in `_SLICES` even stretches.
-SAMPLE = 2_000
+SAMPLE = 1_000
 _SLICES = 5
 
 _EARLIER = """
