@@ -10,7 +10,7 @@ from django.db.models import F, Q, Subquery
 from django.db.models.lookups import In, IsNull
 
 
-class _Among(In):  # type: ignore[type-arg]
+class _Among(In):
     def as_postgresql(self, compiler: Any, connection: Any) -> tuple[str, Any]:
         column, own = self.process_lhs(compiler, connection)
         keys, theirs = self.process_rhs(compiler, connection)
