@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import models
-from django.db.models import Exists, ExpressionWrapper, OuterRef, Q, QuerySet
+from django.db.models import ExpressionWrapper, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Cast
+from django.db.models.lookups import IsNull
 
 from workflows.definition import registry
 from workflows.definition.graph import Graph, lane_name
@@ -168,8 +169,11 @@ class _Scope:
         self.limited = bool(records.query.where)
         rows = all_rows(graph.model, db)
         # An admin's queryset may have annotations, joins and an order, which no count needs.
-        if self.limited:
+        query = records.query
+        if self.limited and (query.annotations or query.distinct or len(query.alias_map) > 1):
             rows = rows.filter(pk__in=records.order_by().values("pk"))
+        elif self.limited:
+            rows = records.order_by()
         self.records = census.own_rows(rows)
         self.heads = census.lane_heads(db)
         pauses = all_rows(Pause, db).filter(model=graph.label)
@@ -186,7 +190,8 @@ class _Scope:
             return rows
         text = ExpressionWrapper(OuterRef("record"), models.TextField())
         key = Cast(text, record_pk(self.graph.model).output_field)
-        return rows.filter(Exists(self.records.filter(pk=key)))
+        # For EXISTS, PostgreSQL would rather read every record than look up some thousands.
+        return rows.filter(IsNull(Subquery(self.records.filter(pk=key).values("pk")[:1]), False))
 
     def in_state(self, state: str) -> QuerySet[Any]:
         # A range and an order keep the planner on the index. For `=` with a limit it would scan
