@@ -1,8 +1,10 @@
 import pytest
+from django.contrib.admin import site
 
 from tests.admin.pages import visit
 from tests.admin.stories import EVERYTHING, INBOX, PARCELS, misaddressed, page_of, parcel, states
-from tests.apps.console.models import Crate, Letter, Parcel
+from tests.apps.console.admin import ParcelAdmin
+from tests.apps.console.models import Crate, Letter, Parcel, UrgentParcel
 from workflows.models import Failure, Pause
 
 pytestmark = pytest.mark.django_db
@@ -77,3 +79,42 @@ def test_a_superuser_is_told_of_failures_that_no_admin_shows(admin_client, ann):
     Failure.objects.update(model="removed.model")
     assert "Failures of removed.model are not shown" in visit(admin_client, INBOX)
     assert "removed.model" not in visit(ann, INBOX)
+
+
+@pytest.fixture
+def only_the_north(monkeypatch):
+    monkeypatch.setattr(
+        ParcelAdmin, "get_queryset", lambda *_: Parcel.objects.filter(depot="north")
+    )
+
+
+def test_a_superuser_is_told_of_failures_whose_rows_the_admin_hides(admin_client, ann, monkeypatch):
+    for model in (Parcel, UrgentParcel):
+        shown = model.objects.filter(depot="north")
+        monkeypatch.setattr(site._registry[model], "get_queryset", lambda _, rows=shown: rows.all())
+    misaddressed(1)
+    assert "are not shown" not in visit(admin_client, INBOX)
+    misaddressed(1, depot="closed")
+    assert "Failures of console.parcel are not shown" in visit(admin_client, INBOX)
+    assert "are not shown" not in visit(ann, INBOX)
+
+
+def test_a_user_who_sees_some_rows_cannot_pause_or_resume_them_all(sign_in, ann):
+    sam = sign_in("south-sam", *EVERYTHING)
+    assert "Pause" not in visit(sam, OVERVIEW).buttons
+    assert sam.post(OVERVIEW + "book/pause/", {"reason": "x"}).status_code == 403
+    ann.post(OVERVIEW + "book/pause/", {"reason": "outage"})
+    assert sam.post(OVERVIEW + "book/resume/").status_code == 403
+    assert Pause.objects.get().actor_name == "ann"
+
+
+def test_a_superuser_can_pause_though_the_admin_hides_rows(admin_client, only_the_north):
+    admin_client.post(OVERVIEW + "book/pause/", {"reason": "outage"})
+    assert Pause.objects.exists()
+
+
+def test_rows_that_the_default_manager_hides_keep_nobody_from_pausing(ann, monkeypatch):
+    live = Parcel.objects.exclude(note="deleted")
+    monkeypatch.setattr(Parcel._default_manager, "get_queryset", live.all)
+    ann.post(OVERVIEW + "book/pause/", {"reason": "outage"})
+    assert Pause.objects.exists()

@@ -313,3 +313,10 @@ def test_a_long_changelist_says_that_its_total_is_an_estimate(ann, monkeypatch):
     monkeypatch.setattr("workflows.admin.changelist.COUNTED_UP_TO", 2)
     listed = visit(ann, PARCELS)
     assert "is an estimate" in listed and len(listed.context["cl"].result_list) == 3
+
+
+def test_a_plain_transition_is_in_the_timeline_with_who_and_why(admin_client):
+    record = parcel(Telegram, code="t1", broken=False)
+    page = visit(admin_client, page_of(record)).press("Resend", reason="asked again")
+    assert "admin : asked again" in page
+    assert record.workflow.history.get(actor__username="admin").transition == "resend"

@@ -1,6 +1,8 @@
 """The view that asks about one deed, and does it."""
 
 import logging
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -16,13 +18,13 @@ from django_fsm import TransitionNotAllowed
 
 from workflows.admin import deeds, pages
 from workflows.admin.confirming import ReasonForm
-from workflows.admin.editing import VERSION, moved_on
+from workflows.admin.editing import SEEN, VERSION, moved_on
 from workflows.admin.scope import Link, model_url, record_url
 from workflows.definition.graph import Kind
 from workflows.engine.compensation import undoable
 from workflows.errors import capture
 from workflows.exceptions import NoMatchingRoute, StaleRecord, WorkflowError
-from workflows.operations import arguments
+from workflows.operations import arguments, repeats
 
 logger = logging.getLogger("workflows")
 REFUSALS = (TransitionNotAllowed, WorkflowError, NoMatchingRoute, ValidationError)
@@ -52,6 +54,10 @@ def act(admin: Any, request: Any, object_id: str, slug: str) -> HttpResponseBase
         return refuse(request, _("That can no longer be done to “%s”.") % record, back)
     if not deed.allowed:
         raise PermissionDenied
+    seen = _seen(request, record)
+    if deed.declared and not deed.declared.routes:
+        name = deed.slug.removeprefix("do-")
+        deed = replace(deed, run=partial(repeats.once, record, name, seen, deed.run))
     context = _explanation(deed, record)
     data, files = (request.POST, request.FILES) if posted else (None, None)
     form = _form(deed, data, undoes=bool(context.get("undone")) or "keep" in request.POST)
@@ -67,12 +73,18 @@ def act(admin: Any, request: Any, object_id: str, slug: str) -> HttpResponseBase
         [listed, Link(str(record), back)],
         deed=deed,
         forms=[own, form] if own else [form],
-        carried=[(VERSION, version)],
+        carried=[(VERSION, version), (SEEN, str(seen))],
         button=deed.label,
         danger=deed.asks in ("abandon", "fresh"),
         back=back,
         **context,
     )
+
+
+def _seen(request: Any, record: Any) -> int:
+    text = request.POST.get(SEEN) or request.GET.get(SEEN, "")
+    is_id = text.isdecimal() and len(text) < 19
+    return int(text) if is_id else repeats.newest(record.workflow.history)
 
 
 def _explanation(deed: deeds.Deed, record: Any) -> dict[str, Any]:

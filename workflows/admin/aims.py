@@ -126,8 +126,8 @@ class FailureAim:
 class RecordAim:
     """Records of a changelist, to be abandoned or put through a transition."""
 
-    def __init__(self, action: str, records: Any, versions: Mapping[str, int]) -> None:
-        self.action, self._versions = action, versions
+    def __init__(self, action: str, records: Any, versions: Mapping[str, int], seen: int) -> None:
+        self.action, self._versions, self._seen = action, versions, seen
         model, graph = records.model, records.model._workflow_graph
         declared = graph.transitions.get(action)
         then = " / ".join(route.to for route in declared.routes) if declared else ABANDONED
@@ -164,7 +164,7 @@ class RecordAim:
         return sum((_undone(db, label, self._keys) for label in family), Counter())
 
     def parts(self) -> Iterator[parts.Part]:
-        return parts.of_records(self.records, self._versions)
+        return parts.of_records(self.records, self._versions, self._seen)
 
     @property
     def _keys(self) -> Any:

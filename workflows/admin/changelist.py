@@ -170,7 +170,7 @@ def _confirm(model_admin: Any, request: Any, queryset: Any, action: str) -> Any:
         scope = Scope([window(model_admin, records)])
         aim = FailureAim(action, scope, request.user, [all_rows(Failure, shown.db)], ticket)
     else:
-        aim = RecordAim(action, records, versions)
+        aim = RecordAim(action, records, versions, ticket.seen.get(shown.db, 0))
     if moved:
         text = _("Left out, as they have moved since you opened the page: %s.")
         aim.remarks.append(text % number(len(moved)))

@@ -19,8 +19,8 @@ from workflows.admin import pages
 from workflows.admin.aims import FailureAim, RecordAim, verb
 from workflows.admin.scope import Link, Scope
 from workflows.errors import MESSAGE_LIMIT
-from workflows.models import Failure
-from workflows.operations import batches
+from workflows.models import Failure, History
+from workflows.operations import batches, repeats
 from workflows.operations.applying import Instruction, apply
 from workflows.operations.tally import Tally
 from workflows.templatetags.workflows_console import number, span
@@ -38,6 +38,8 @@ class Ticket:
     moment: datetime
     # For each database, the id of its newest failure.
     newest: dict[str, int]
+    # For each database, the id of its newest history entry.
+    seen: dict[str, int]
     # None until it has been confirmed.
     count: int | None = None
 
@@ -45,15 +47,17 @@ class Ticket:
     def of(cls, request: Any, databases: Iterable[str]) -> Self:
         if "ticket" in request.POST:
             try:
-                moment, newest, count = signing.loads(request.POST["ticket"], salt=_SALT)
+                moment, *rest = signing.loads(request.POST["ticket"], salt=_SALT)
             except signing.BadSignature as error:
                 raise BadRequest("The confirmation is damaged. Open it again.") from error
-            return cls(datetime.fromisoformat(moment), newest, count)
+            return cls(datetime.fromisoformat(moment), *rest)
         ids = {db: Failure.objects.using(db).aggregate(id=Max("id"))["id"] for db in databases}
-        return cls(timezone.now(), {db: newest or 0 for db, newest in ids.items()})
+        seen = {db: repeats.newest(History.objects.using(db)) for db in ids}
+        return cls(timezone.now(), {db: newest or 0 for db, newest in ids.items()}, seen)
 
     def __str__(self) -> str:
-        return signing.dumps([self.moment.isoformat(), self.newest, self.count], salt=_SALT)
+        values = [self.moment.isoformat(), self.newest, self.seen, self.count]
+        return signing.dumps(values, salt=_SALT)
 
 
 class ReasonForm(forms.Form):

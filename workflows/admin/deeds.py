@@ -16,7 +16,9 @@ from workflows.admin.aims import verb
 from workflows.definition.declarations import Transition
 from workflows.definition.fsm import permission_name
 from workflows.definition.graph import ABANDONED, Via, lane_name
+from workflows.engine.history import name_of
 from workflows.engine.journal import UNSETTLED
+from workflows.errors import storable
 from workflows.exceptions import StaleRecord
 from workflows.models import Execution, Failure
 from workflows.models.identity import all_rows
@@ -124,8 +126,11 @@ def _start(record: Any, *, expected_version: int, **who: Any) -> None:
         raise StaleRecord
 
 
-def _plain(record: Any, name: str, **ignored: Any) -> None:
+def _plain(record: Any, name: str, *, by: Any, reason: str, expected_version: int) -> None:
     """A hand-written django-fsm transition. `save()` refuses the move if the copy is stale."""
     with transaction.atomic(record.workflow.db):
         getattr(record, name)()
         record.save()
+        # `save()` wrote the entry, and has no way to be told who acts.
+        later = record.workflow.history.filter(transition=name, version__gt=expected_version)
+        later.update(actor=by.pk, actor_name=name_of(by), reason=storable(reason))

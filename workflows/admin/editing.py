@@ -8,6 +8,8 @@ from django.utils.translation import gettext as _
 from workflows.models.identity import all_rows, database_of
 
 VERSION = "_version"
+# The id of the newest history entry when the page was opened.
+SEEN = "_seen"
 
 
 class EditsOnly(forms.ModelForm):  # type: ignore[type-arg]

@@ -100,7 +100,7 @@ def show(site: Any, request: Any, model: str) -> HttpResponseBase:
         model=model,
         states=[(state, links[state.name]) for state in found.states],
         diagram=diagrams.svg(graph, counts=counts, links=links),
-        may_pause=pauses.may_pause(request.user, window.admin.model._workflow_graph),
+        may_pause=_may_pause(request.user, window),
         inbox=_inbox(site, window),
         listed=listed,
         ranges=[(name, label, name == chosen) for name, (label, *_rest) in RANGES.items()],
@@ -149,9 +149,15 @@ def _pausable(site: Any, request: Any, model: str, step: str) -> tuple[Window, A
     graph = window.admin.model._workflow_graph
     if not graph.task(step):
         raise Http404(_("There is no such step."))
-    if not pauses.may_pause(request.user, graph):
+    if not _may_pause(request.user, window):
         raise PermissionDenied
     return window, graph
+
+
+def _may_pause(user: Any, window: Window) -> bool:
+    """A pause holds every record, also those that this user is not shown."""
+    covers_all = getattr(user, "is_superuser", False) or not window.narrowed
+    return covers_all and pauses.may_pause(user, window.admin.model._workflow_graph)
 
 
 def _name(window: Window) -> str:

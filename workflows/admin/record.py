@@ -12,11 +12,12 @@ from django.utils.translation import gettext as _
 
 from workflows import diagrams
 from workflows.admin import deeds, pages
-from workflows.admin.editing import VERSION
+from workflows.admin.editing import SEEN, VERSION
 from workflows.admin.scope import Scope, model_url, window
 from workflows.definition.graph import Kind, Task
 from workflows.errors import storable
 from workflows.models import Event, Execution, Failure, Job, Pause, Status
+from workflows.operations import repeats
 
 # Of each kind of row, the page shows this many of the newest unless it is asked for all.
 NEWEST = 50
@@ -65,7 +66,8 @@ class RecordPage:
     def _buttons(self) -> list[Button]:
         request, pk = self._request, quote(str(self.record.pk))
         filters = self._admin.get_preserved_filters(request)
-        query = "&".join(filter(None, [urlencode({VERSION: self.version}), filters]))
+        shown = {VERSION: self.version, SEEN: str(repeats.newest(self.run.history))}
+        query = "&".join(filter(None, [urlencode(shown), filters]))
         return [
             Button(deed, f"{model_url(self._admin, 'workflow', pk, deed.slug)}?{query}")
             for deed in deeds.possible(self.record, request.user, self._failures)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from django.contrib.admin.utils import quote
 from django.db import router
-from django.db.models import Case, OuterRef, Q, QuerySet, When
+from django.db.models import Case, Exists, OuterRef, Q, QuerySet, When
 from django.urls import reverse
 from django.utils.text import capfirst
 
@@ -43,6 +43,12 @@ class Window:
     @property
     def limited(self) -> bool:
         return bool(self.records.query.where)
+
+    @property
+    def narrowed(self) -> bool:
+        """Whether it hides rows that the default manager gives, as it does for a tenant."""
+        usual = self.admin.model._meta.concrete_model._default_manager.all()
+        return self.limited and bool(self.records.query.where != usual.query.where)
 
     def model_for(self, label: str) -> Any:
         """The model whose code and permissions apply: the admin's, unless the row is an heir's."""
@@ -158,14 +164,19 @@ def record_url(admin: Any, pk: Any) -> str:
     return model_url(admin, "change", quote(str(pk)))
 
 
+def _hides_some(scope: Scope, db: str, label: str) -> bool:
+    failures = all_rows(Failure, db).filter(model=label)
+    # In one statement, so that a failure that opens meanwhile is not taken for a hidden one.
+    return failures.filter(~Exists(scope.restrict(failures).filter(pk=OuterRef("pk")))).exists()
+
+
 def unseen(scope: Scope) -> list[str]:
     """The workflows that have failures which no admin of the site could show."""
     found = []
     for db in registry.databases():
-        shown = {label for one in scope.windows if one.db == db for label in one.labels}
         failures = all_rows(Failure, db).order_by("model").values_list("model", flat=True)
         label: str | None = ""
         while label := failures.filter(model__gt=label).first():
-            if label not in shown:
+            if not scope.sees_all(db, label) and _hides_some(scope, db, label):
                 found.append(label if len(registry.databases()) == 1 else f"{label} ({db})")
     return found

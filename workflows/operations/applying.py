@@ -15,9 +15,9 @@ from workflows.engine import starting, transitions
 from workflows.engine.history import Entry
 from workflows.engine.hold import Hold, locked
 from workflows.exceptions import StaleRecord
-from workflows.models import Event, Execution, Failure, Trigger
+from workflows.models import Event, Execution, Failure, History, Trigger
 from workflows.models.identity import all_rows, record_key
-from workflows.operations import arguments
+from workflows.operations import arguments, repeats
 from workflows.operations.calling import authorize
 from workflows.operations.parts import Item, Part
 from workflows.operations.resolving import abandon_held, dismiss_held, retry_held
@@ -57,11 +57,13 @@ class Instruction:
         elif self.action == "dismiss":
             dismiss_held(hold, only=item.failures, **who)
         else:
-            self._transition(hold)
+            self._transition(hold, item)
 
-    def _transition(self, hold: Hold) -> None:
+    def _transition(self, hold: Hold, item: Item) -> None:
         name, declared = self.action, hold.graph.transitions[self.action]
         authorize(hold, name, self.by)
+        if item.seen is not None and not declared.routes:
+            repeats.refuse(hold.rows(History), name, item.seen)
         if not hold.record.state_version:
             if not hold.record.should_start():
                 raise InvalidTransition("It has not started.")

@@ -24,6 +24,8 @@ class Item(NamedTuple):
     failures: Sequence[int] | None = None
     # It is still at this version.
     version: int | None = None
+    # The transition has not been run on it since the history entry with this id.
+    seen: int | None = None
 
 
 class Part(NamedTuple):
@@ -57,16 +59,18 @@ def of_failures(querysets: Iterable[QuerySet[Failure]]) -> Iterator[Part]:
                 yield from _cut(failures.db, label, [Item(*one) for one in records.items()])
 
 
-def of_records(queryset: Any, versions: Mapping[str, int] | None = None) -> Iterator[Part]:
+def of_records(
+    queryset: Any, versions: Mapping[str, int] | None = None, seen: int | None = None
+) -> Iterator[Part]:
     """Each record at its present version, or at the one that `versions` has for `str(pk)`."""
-    db, model, seen = queryset.write_db, queryset.model, versions or {}
+    db, model, shown = queryset.write_db, queryset.model, versions or {}
     *heirs, own = registry.family(model)
     for page in pages(queryset.using(db), "state_version"):
-        left = {pk: seen.get(str(pk), version) for pk, version in page}
+        left = {pk: shown.get(str(pk), version) for pk, version in page}
         for graph in [*heirs, own]:
             rows = all_rows(graph.model, db).filter(pk__in=list(left))
             pks = list(left if graph is own else rows.values_list("pk", flat=True))
-            items = [Item(record_key(model, pk, db), None, left.pop(pk)) for pk in pks]
+            items = [Item(record_key(model, pk, db), None, left.pop(pk), seen) for pk in pks]
             yield from _cut(db, (model if graph is own else graph.model)._meta.label_lower, items)
 
 
