@@ -224,3 +224,14 @@ def test_no_page_makes_more_queries_for_more_rows(sign_in):
         timed_out(f"Trouble {word}", depot="south")
         record.annotate(word)
     assert list(counts()) == before
+
+
+def test_the_confirmation_goes_by_where_the_record_of_an_unapplied_result_is_now(ann):
+    record = parcel(trouble="No answer")
+    Execution.objects.update(outcome="returned", result='{"fields": {}, "returned": null}')
+    record.state = "held"
+    record.save()
+    assert "Parcel held abandoned 1" in visit(ann, INBOX).press("Abandon")
+    record.release()
+    assert "Parcel sent book 1" in visit(ann, INBOX).press("Dismiss")
+    assert "nothing left that this applies to" in visit(ann, INBOX).press("Abandon")

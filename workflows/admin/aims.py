@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.core.exceptions import PermissionDenied
-from django.db.models import Count, Q, QuerySet, TextField
-from django.db.models.functions import Cast
+from django.db.models import Case, Count, F, OuterRef, Q, QuerySet, Subquery, TextField, When
+from django.db.models.functions import Cast, Coalesce
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
@@ -17,7 +17,8 @@ from workflows.admin.scope import Scope, workflow_name
 from workflows.definition import registry
 from workflows.definition.graph import ABANDONED, Kind
 from workflows.models import Execution, Failure
-from workflows.models.queryset import labels
+from workflows.models.identity import all_rows
+from workflows.models.queryset import labels, record_pk
 from workflows.operations import parts
 from workflows.templatetags.workflows_console import number
 
@@ -66,20 +67,24 @@ class FailureAim:
         self._permitted = scope.permitted(user, ACTIONS[action].permission)
         if not self._permitted.windows:
             raise PermissionDenied
-        self._chosen = [one.filter(pk__lte=ticket.newest.get(one.db, 0)) for one in chosen]
         allowed = sorted({label for one in self._permitted.windows for label in one.labels})
+        self._chosen = [
+            _with_present_state(one.filter(pk__lte=ticket.newest.get(one.db, 0)), allowed)
+            for one in chosen
+        ]
         applicable = Q(kind__in=ACTIONS[action].kinds, model__in=allowed)
         if action == "abandon":
             for label in allowed:
                 graph = registry.graphs()[label]
-                applicable &= ~Q(state__in=list(filter(graph.is_end, graph.states)), model=label)
+                applicable &= ~Q(now_in__in=list(filter(graph.is_end, graph.states)), model=label)
         self._applicable = applicable
         self.querysets = [self._permitted.restrict(one.filter(applicable)) for one in self._chosen]
         self.lines: Counter[Line] = Counter()
         self.unknown = 0
         self._workflows: set[tuple[str, str]] = set()
         for failures in self.querysets:
-            rows = failures.values_list("model", "state", "step", "retry_to")
+            rows = failures.annotate(now_in=F("now_in"))
+            rows = rows.values_list("model", "now_in", "step", "retry_to")
             counts = {"all": Count("id"), "unknown": Count("id", filter=Q(outcome_unknown=True))}
             for label, state, step, retry_to, count, unknown in rows.annotate(**counts):
                 then = {"retry": retry_to or step, "abandon": ABANDONED}.get(action, step)
@@ -169,6 +174,18 @@ class RecordAim:
     @property
     def _keys(self) -> Any:
         return self.records.values_list(Cast("pk", TextField()))
+
+
+def _with_present_state(failures: Any, workflows: Sequence[str]) -> Any:
+    """Names it `now_in`. A failure that holds nothing up stays open while its record moves on."""
+    cases = []
+    for index, label in enumerate(workflows):
+        model, key = registry.graphs()[label].model, f"own_key_{index}"
+        failures = failures.alias(**{key: Case(When(model=label, then=record_pk(model)))})
+        record = all_rows(model, failures.db).filter(pk=OuterRef(key)).order_by()
+        state = Subquery(record.values(model.state_field), output_field=TextField())
+        cases.append(When(~Q(kind__in=Failure.BLOCKING), model=label, then=state))
+    return failures.alias(now_in=Coalesce(Case(*cases), "state", output_field=TextField()))
 
 
 def _undone(db: str, label: str, keys: Any) -> Counter[Line]:
