@@ -18,6 +18,12 @@ from workflows.testing import advance, drain
 ANY_TEXT = st.text(st.characters(exclude_categories=()) | st.sampled_from("\0\ud800\n@:/="))
 
 
+@pytest.fixture(autouse=True)
+def _no_log(caplog):
+    """A log record carries the raw exception, and xdist cannot send a lone surrogate."""
+    caplog.set_level("CRITICAL", logger="workflows")
+
+
 class Mute(Exception):
     def __str__(self):
         raise SystemExit
