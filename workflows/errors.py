@@ -1,17 +1,21 @@
 """Turns any exception into text that every database can store. Nothing here raises."""
 
 import hashlib
+import os
 import re
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import dropwhile
+from pathlib import Path
 
 from workflows.masking import mask
 
 MESSAGE_LIMIT = 4_000
 TRACEBACK_LIMIT = 20_000
 NAME_LIMIT = 200
+_PACKAGE = f"{Path(__file__).parent}{os.sep}"
 _MOST_FRAMES = 60
 _MOST_CHAINED = 8
 # Text is masked before its last cut, so that a cut never leaves half a credential readable.
@@ -122,5 +126,7 @@ def _traceback(error: BaseException, room: int) -> str:
 def _frames(frames: tuple[tuple[str, int, str], ...]) -> str:
     if not frames:
         return ""
-    lines = traceback.format_list([traceback.FrameSummary(*frame) for frame in frames])
+    # The engine's way to the handler tells an operator nothing, unless there is no more.
+    theirs = list(dropwhile(lambda frame: frame[0].startswith(_PACKAGE), frames)) or frames
+    lines = traceback.format_list([traceback.FrameSummary(*frame) for frame in theirs])
     return "Traceback (most recent call last):\n" + "".join(lines)

@@ -42,7 +42,7 @@ class Host(Protocol):
     def limit(self, job: JobRow, seconds: float) -> AbstractContextManager[None]:
         """Raises `Overrun` in the block if it lasts longer."""
 
-    def picker_after(self, db: str, job: JobRow) -> Picker | None:
+    def picker_after(self, db: str, job: JobRow, *, launching: bool = False) -> Picker | None:
         """The picker to claim the next job with, if one is wanted with this job's commit."""
 
     def launch(self, call: Call) -> None:
@@ -125,14 +125,16 @@ class Executor:
         lock = reader.lock if wait else reader.try_lock
         claim = (job.id, job.worker, job.claim)
         pk = rows.database_pk(graph.model, job.record, self.db)
-        opening = (workers.MARK(job.worker), lock(pk), records.LOCK_JOB(*claim))
+        opening = [workers.MARK(job.worker), lock(pk), records.LOCK_JOB(*claim)]
+        if task.connector and not wait:
+            opening.append(rows.of_record(Execution, self.db)(job.record, job.model))
         runs_handler = not (wait or task.connector)
         seconds = task.time_limit if runs_handler else config().TIME_LIMIT
         with ExitStack() as timed, Transaction(self.db, *opening, final=True) as tx:
-            _mark, found, matters = tx.opened
+            _mark, found, matters, *journaled = tx.opened
             # Another worker's claim may have brushed against the job, and locked it in passing.
             if found and not matters and tx.ask(jobs.LOCK_OWN(*claim)):
-                matters = tx.ask(records.OPEN_MATTERS(job.record, job.model))
+                matters, journaled = tx.ask(records.OPEN_MATTERS(job.record, job.model)), []
             if not found or not matters:
                 raise _NotHeld
             record = reader.build(found[0], tx.connection)
@@ -141,9 +143,10 @@ class Executor:
             tx.on_commit(timed.close)
             with Hold(tx, graph, record, job.record, matters[0]) as hold:
                 hold.job, hold.may_keep = job, partial(self._may_keep, job)
+                hold.read_ahead = {Execution: journaled[0]} if journaled else {}
                 call = work(hold, task, job)
-            # After a call, the worker first counts the thread that it takes.
-            picker = None if hold.kept or call else self.host.picker_after(self.db, job)
+            launching = call is not None
+            picker = None if hold.kept else self.host.picker_after(self.db, job, launching=launching)
             wanted = picker and picker.claim_with_commit()
             if wanted:
                 tx.later(wanted[1])

@@ -14,7 +14,7 @@ from workflows.models import Failure, Job
 from workflows.models.identity import all_rows, record_key
 from workflows.store import hints, jobs, records, rows
 from workflows.store.jobs import JobRow
-from workflows.store.statement import Query
+from workflows.store.statement import Query, Rows
 from workflows.store.transaction import Transaction
 
 M = TypeVar("M", bound=Model)
@@ -41,6 +41,8 @@ class Hold:
         self.graph = graph
         self.record = record
         self.key = key
+        # Rows that came with the lock, for the first `load` of their table.
+        self.read_ahead: dict[type[Model], Rows] = {}
         self.had_failures, self.has_events, self.loose_results = matters
 
     def __enter__(self) -> Self:
@@ -68,7 +70,9 @@ class Hold:
 
     def load(self, table: type[M]) -> list[M]:
         """The record's rows in one of the engine's tables, oldest first."""
-        found = self.tx.ask(rows.of_record(table, self.db)(self.key, self.graph.label))
+        found = self.read_ahead.pop(table, None)
+        if found is None:
+            found = self.tx.ask(rows.of_record(table, self.db)(self.key, self.graph.label))
         return [rows.reader(table, self.db).build(row, self.tx.connection) for row in found]
 
     def rows(self, table: type[M]) -> QuerySet[M]:

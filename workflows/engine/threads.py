@@ -67,11 +67,11 @@ class Threads:
         self._late_results = 0
         self._started = False
 
-    @property
-    def has_room(self) -> bool:
+    def has_room(self, promised: int) -> bool:
+        """For one more call, beside the `promised` that are about to be launched."""
         slots = config().CONNECTOR_THREADS
         running = len(self._awaited) + len(self._overdue)
-        return running < slots and len(self._in_hand) < 2 * slots
+        return running + promised < slots and len(self._in_hand) + promised < 2 * slots
 
     @property
     def is_idle(self) -> bool:
@@ -231,7 +231,7 @@ class _Settler:
     def limit(self, job: JobRow, seconds: float) -> AbstractContextManager[None]:
         return self._watch.limit(job, seconds)
 
-    def picker_after(self, db: str, job: JobRow) -> None:
+    def picker_after(self, db: str, job: JobRow, *, launching: bool = False) -> None:
         return None
 
     def launch(self, call: Call) -> None:

@@ -48,6 +48,8 @@ class Worker:
         self._resting_until = dict.fromkeys(self.databases, 0.0)
         self._slice_ends = self._work_ends = 0.0
         self._wanted = -1
+        # The job in hand will take a thread once it has committed.
+        self._launching = False
         self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
         hints.local_listeners.append(self._hear)
@@ -106,6 +108,7 @@ class Worker:
             self.left_claimed(db, None if is_conflict(error) else job)
             self._resting_until[db] = time.monotonic() + self.outages[db].failed(error)
         finally:
+            self._launching = False
             self._watch.end()
             self._turns[db].give_back(worked=ran)
             reset_queries()
@@ -174,7 +177,7 @@ class Worker:
         return wanted in readable
 
     def _can_take(self, task: Task) -> bool:
-        return not task.connector or self._threads.has_room
+        return not task.connector or self._threads.has_room(self._launching)
 
     def _hear(self, db: str, lane: str) -> None:
         if db in self._lookouts:
@@ -189,7 +192,8 @@ class Worker:
     def limit(self, job: JobRow, seconds: float) -> AbstractContextManager[None]:
         return self._watch.limit(job, seconds)
 
-    def picker_after(self, db: str, job: JobRow) -> Picker | None:
+    def picker_after(self, db: str, job: JobRow, *, launching: bool = False) -> Picker | None:
+        self._launching = launching
         if (now := time.monotonic()) > self._slice_ends:
             needed = len(self.databases) > 1 or self._untidy or now > self._work_ends
             if needed or self._turns[db].matter or self._is_wanted():
@@ -198,6 +202,7 @@ class Worker:
         return None if job.crashes else self._pickers[db]
 
     def launch(self, call: Call) -> None:
+        self._launching = False
         self._threads.launch(call)
 
     def failed(self, error: BaseException) -> None:

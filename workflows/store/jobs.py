@@ -40,7 +40,7 @@ class JobRow(NamedTuple):
 
 def with_notes(data: str, **notes: Any) -> str:
     """A job's data with these notes in it. None removes one."""
-    merged = {**json.loads(data or "{}"), **notes}
+    merged = {**json.loads(data), **notes} if data else notes
     kept = {name: note for name, note in merged.items() if note is not None}
     return json.dumps(kept) if kept else ""
 
