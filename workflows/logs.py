@@ -4,17 +4,28 @@ import logging
 from typing import Any
 
 from django.db.models import Model
-from django.dispatch import receiver
+from django.dispatch import Signal, receiver
 
 from workflows import signals
 from workflows.errors import ErrorInfo
 
 logger = logging.getLogger("workflows")
+MOVE_LEVEL = logging.DEBUG
+
+
+def is_heard(signal: Signal, level: int) -> bool:
+    """Whether sending it would run any code: a log at this level, or a receiver besides ours."""
+    return len(signal.receivers) > 1 or logger.isEnabledFor(level)
+
+
+def attempt_level(*, will_retry: bool) -> int:
+    """An attempt that another follows is routine; the last one is worth a warning."""
+    return logging.INFO if will_retry else logging.WARNING
 
 
 @receiver(signals.state_changed)
 def _state_changed(record: Model, source: str, target: str, **event: Any) -> None:
-    if logger.isEnabledFor(logging.DEBUG):
+    if logger.isEnabledFor(MOVE_LEVEL):
         fields = {
             "workflow": record._meta.label,
             "record": str(record.pk),
@@ -23,13 +34,13 @@ def _state_changed(record: Model, source: str, target: str, **event: Any) -> Non
             "transition": event["transition"],
             "triggered_by": event["triggered_by"],
         }
-        logger.debug("%(workflow)s %(record)s: %(source)r to %(target)r", fields, extra=fields)
+        message = "%(workflow)s %(record)s: %(source)r to %(target)r"
+        logger.log(MOVE_LEVEL, message, fields, extra=fields)
 
 
 @receiver(signals.attempt_failed)
 def _attempt_failed(record: Model, step: str, attempt: int, error: ErrorInfo, **event: Any) -> None:
-    # An attempt that another follows is routine; the last one is worth a warning.
-    level = logging.INFO if event["will_retry"] else logging.WARNING
+    level = attempt_level(will_retry=event["will_retry"])
     if logger.isEnabledFor(level):
         fields = {
             "workflow": record._meta.label,

@@ -1,9 +1,11 @@
 """Pins what the common paths ask of the database."""
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
-from tests.apps.core.models import Purchase, Stubborn
+from tests.apps.core.models import Purchase, Relay, Stubborn
+from tests.apps.core.script import plan
+from workflows import signals
 from workflows.engine.calls import Call
 from workflows.engine.executor import Executor
 from workflows.engine.journal import write_result
@@ -49,7 +51,7 @@ def test_a_connector(queries):
     purchase = Purchase.objects.create(state="charge")
     job, host, calls = claimed(), _Drain(None, True, None), list[Call]()
     host.launch = calls.append
-    with queries(postgresql=9, sqlite=20):
+    with queries(postgresql=7, sqlite=20):
         Executor("default", host).execute(job)
         write_result("default", calls[0].job, calls[0].make(), given_up=False)
         Executor("default", host).execute(calls[0].job)
@@ -67,3 +69,28 @@ def test_loading_and_saving_cost_what_they_do_for_a_plain_model(queries):
     Purchase.objects.create()
     with queries(postgresql=2, sqlite=2):
         Purchase.objects.get().save()
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize(("hook", "round_trips"), [(False, 3), (True, 5)])
+def test_a_records_next_step_opens_with_the_commit_unless_a_hook_comes_between(
+    queries, monkeypatch, hook, round_trips
+):
+    for signal in (signals.state_changed, signals.attempt_failed):
+        monkeypatch.setattr(signal, "receivers", signal.receivers[:1])
+    seen = []
+
+    def look():
+        seen.append(connection.connection.info.transaction_status.name)
+        Relay.objects.exists()
+
+    if hook:
+        plan("first", lambda relay: transaction.on_commit(look))
+    relay = Relay.objects.create()
+    job, host, picker = claimed(), _Drain(None, True, None), Picker("default", 1, lambda task: True)
+    monkeypatch.setattr(picker, "refresh", lambda: None)
+    host.picker_after = lambda *args, **kwargs: picker
+    executor = Executor("default", host)
+    with queries(postgresql=round_trips):
+        assert executor.execute(executor.execute(job)) is None
+    assert (relay.workflow.status, seen) == ("completed", ["IDLE"] * hook)

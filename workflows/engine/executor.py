@@ -11,7 +11,7 @@ from django.db import connections
 
 from workflows.conf import config
 from workflows.definition import registry
-from workflows.definition.graph import Kind, Task
+from workflows.definition.graph import Graph, Kind, Task
 from workflows.engine import chores, failing, inbox, journal, limits, performing
 from workflows.engine.calls import Call, overrun
 from workflows.engine.hold import Hold
@@ -24,6 +24,7 @@ from workflows.store import hints, jobs, records, rows, workers
 from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
 from workflows.store.session import session_of
+from workflows.store.statement import Query, Rows
 from workflows.store.transaction import Transaction, run
 
 logger = logging.getLogger("workflows")
@@ -65,9 +66,11 @@ class Executor:
     def __init__(self, db: str, host: Host) -> None:
         self.db = db
         self.host = host
+        # The last commit kept a job, and has opened that job's transaction.
+        self._opened_ahead: list[Rows] | None = None
 
     def execute(self, job: JobRow) -> JobRow | None:
-        """Runs one claimed job. Returns the next one, if this one's commit claimed it."""
+        """Runs one claimed job. Returns the next one, to be run at once, if its commit claimed it."""
         task = known_task(job.lane)
         assert task
         session = session_of(connections[self.db])
@@ -121,38 +124,56 @@ class Executor:
     ) -> tuple[JobRow | None, Call | None]:
         """Locks the record and then its job, does the work, and commits it with the next claim."""
         graph = registry.graphs()[task.graph_label]
-        reader = rows.reader(graph.model, self.db)
-        lock = reader.lock if wait else reader.try_lock
-        claim = (job.id, job.worker, job.claim)
-        pk = rows.database_pk(graph.model, job.record, self.db)
-        opening = [workers.MARK(job.worker), lock(pk), records.LOCK_JOB(*claim)]
-        if task.connector and not wait:
-            opening.append(rows.of_record(Execution, self.db)(job.record, job.model))
+        opened, self._opened_ahead = self._opened_ahead, None
+        opening = [] if opened else self._opening(job, task, wait=wait)
         runs_handler = not (wait or task.connector)
         seconds = task.time_limit if runs_handler else config().TIME_LIMIT
-        with ExitStack() as timed, Transaction(self.db, *opening, final=True) as tx:
-            _mark, found, matters, *journaled = tx.opened
-            # Another worker's claim may have brushed against the job, and locked it in passing.
-            if found and not matters and tx.ask(jobs.LOCK_OWN(*claim)):
-                matters, journaled = tx.ask(records.OPEN_MATTERS(job.record, job.model)), []
-            if not found or not matters:
-                raise _NotHeld
-            record = reader.build(found[0], tx.connection)
+        with ExitStack() as timed, Transaction(self.db, *opening, final=True, opened=opened) as tx:
+            hold = self._hold(tx, graph, job)
             # The limit covers the commit, which may wait for a lock too, but not its hooks.
             timed.enter_context(self.host.limit(job, seconds))
-            tx.on_commit(timed.close)
-            with Hold(tx, graph, record, job.record, matters[0]) as hold:
-                hold.job, hold.may_keep = job, partial(self._may_keep, job)
-                hold.read_ahead = {Execution: journaled[0]} if journaled else {}
+            tx.before_hooks = timed.close
+            with hold:
                 call = work(hold, task, job)
-            launching = call is not None
-            picker = None if hold.kept else self.host.picker_after(self.db, job, launching=launching)
-            wanted = picker and picker.claim_with_commit()
-            if wanted:
-                tx.later(wanted[1])
-        if picker and wanted:
+            wanted = None
+            if hold.kept and not task.limited:
+                tx.next_opening = self._opening(hold.kept, graph.tasks[hold.kept.lane], wait=False)
+            elif not hold.kept:
+                picker = self.host.picker_after(self.db, job, launching=call is not None)
+                if wanted := picker and picker.claim_with_commit():
+                    tx.later(wanted[1])
+        self._opened_ahead = tx.opened_ahead
+        if wanted and picker:
             return picker.claimed(wanted[0], tx.closed[-1]), call
         return hold.kept, call
+
+    def _opening(self, job: JobRow, task: Task, *, wait: bool) -> list[Query]:
+        model = registry.graphs()[task.graph_label].model
+        reader = rows.reader(model, self.db)
+        lock = reader.lock if wait else reader.try_lock
+        opening = [
+            workers.MARK(job.worker),
+            lock(rows.database_pk(model, job.record, self.db)),
+            records.LOCK_JOB(job.id, job.worker, job.claim),
+        ]
+        if task.connector and not wait:
+            opening.append(rows.of_record(Execution, self.db)(job.record, job.model))
+        return opening
+
+    def _hold(self, tx: Transaction, graph: Graph, job: JobRow) -> Hold:
+        """The hold that the rows of `_opening` give."""
+        _mark, found, matters, *journaled = tx.opened
+        # Another worker's claim may have brushed against the job, and locked it in passing.
+        if found and not matters and tx.ask(jobs.LOCK_OWN(job.id, job.worker, job.claim)):
+            matters, journaled = tx.ask(records.OPEN_MATTERS(job.record, job.model)), []
+        if not found or not matters:
+            raise _NotHeld
+        record = rows.reader(graph.model, self.db).build(found[0], tx.connection)
+        hold = Hold(tx, graph, record, job.record, matters[0])
+        hold.job, hold.may_keep = job, partial(self._may_keep, job)
+        if journaled:
+            hold.read_ahead[Execution] = journaled[0]
+        return hold
 
     def _may_keep(self, job: JobRow, task: Task) -> bool:
         picker = self.host.picker_after(self.db, job)

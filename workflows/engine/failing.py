@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict
 from functools import partial
 
-from workflows import policy, signals
+from workflows import logs, policy, signals
 from workflows.definition.graph import FAILED, Kind, Task
 from workflows.engine import events, history, inbox, timers, visits
 from workflows.engine.history import Entry
@@ -101,6 +101,8 @@ def _fail_event(hold: Hold, job: JobRow, error: BaseException, info: ErrorInfo) 
 def _announce(
     hold: Hold, job: JobRow, error: BaseException, info: ErrorInfo, *, will_retry: bool
 ) -> None:
+    if not logs.is_heard(signals.attempt_failed, logs.attempt_level(will_retry=will_retry)):
+        return
     hold.tx.on_commit(
         partial(
             signals.attempt_failed.send_robust,

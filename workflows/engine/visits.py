@@ -8,7 +8,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from workflows import signals
+from workflows import logs, signals
 from workflows.definition.declarations import Review
 from workflows.definition.fsm import move_name
 from workflows.definition.graph import ABANDONED, Kind
@@ -129,4 +129,5 @@ def announce(hold: Hold, source: str, entry: Entry, moved: Sequence[Any]) -> Non
                 actor=entry.actor,
             )
 
-    hold.tx.on_commit(send)
+    if logs.is_heard(signals.state_changed, logs.MOVE_LEVEL):
+        hold.tx.on_commit(send)

@@ -1,7 +1,7 @@
 """`atomic()` for the engine: its statements travel with BEGIN and COMMIT, not between them."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
@@ -48,15 +48,28 @@ class Transaction:
     _from_testcase = False  # Django asks this of each open atomic block.
 
     def __init__(
-        self, db: str, *opening: Query, final: bool = False, savepoint: bool = True
+        self,
+        db: str,
+        *opening: Query,
+        final: bool = False,
+        savepoint: bool = True,
+        opened: list[Rows] | None = None,
     ) -> None:
         self.db = db
         self.connection: Any = connections[db]
         self.session = session_of(self.connection)
-        self.opened: list[Rows] = []
+        self.opened: list[Rows] = opened or []
         # The rows of the queries that went with the commit.
         self.closed: list[Rows] = []
         self.committed = False
+        # Runs between the commit and its hooks.
+        self.before_hooks: Callable[[], object] | None = None
+        # The opening of the next transaction, if the caller will enter that before any other
+        # query. It goes with the commit, unless hooks must run between the two. If it did,
+        # `opened_ahead` has its rows, to hand to that transaction.
+        self.next_opening: Sequence[Query] = ()
+        self.opened_ahead: list[Rows] | None = None
+        self._is_begun = opened is not None
         self._opening = opening
         self._final = final
         self._pending: list[Query] = []
@@ -93,12 +106,11 @@ class Transaction:
     def _open(self) -> Self:
         if self._atomic is None:
             self._set_open(True)
-            level = self.session.raw.isolation_level
-            lead = [_BEGIN[level and level.name]()]
+            lead = [self._begin()]
         else:
             lead = self._enter_atomic(self._atomic)
         try:
-            if lead or self._opening:
+            if not self._is_begun and (lead or self._opening):
                 self.opened = self.session.run([*lead, *self._opening])[len(lead) :]
         except BaseException as error:
             self._abort(error)
@@ -107,6 +119,10 @@ class Transaction:
             # Only now, or psycopg would send a BEGIN of its own. Its setter refuses from here on.
             self.session.raw._autocommit = False
         return self
+
+    def _begin(self) -> Query:
+        level = self.session.raw.isolation_level
+        return _BEGIN[level and level.name]()
 
     def _enter_atomic(self, atomic: transaction.Atomic) -> list[Query]:
         connection = self.connection
@@ -134,7 +150,7 @@ class Transaction:
         try:
             connection.validate_no_broken_transaction()
             if self._atomic is None:
-                self.closed = self.session.run([*self._pending, _COMMIT()])[:-1]
+                self._commit_by_hand()
             else:
                 self.closed = self.flush()
                 if self._final and self._nested:
@@ -151,7 +167,17 @@ class Transaction:
         else:
             self._atomic.__exit__(None, None, None)
         self.committed = True
+        if self.before_hooks:
+            self.before_hooks()
         self._run_hooks(hooks)
+
+    def _commit_by_hand(self) -> None:
+        closing = [*self._pending, _COMMIT()]
+        goes_on = self.next_opening and not self.connection.run_on_commit
+        ahead = [self._begin(), *self.next_opening] if goes_on else []
+        results = self.session.run([*closing, *ahead])
+        self.closed = results[: len(self._pending)]
+        self.opened_ahead = results[len(closing) + 1 :] or None
 
     def _run_hooks(self, hooks: list[Any]) -> None:
         while hooks:

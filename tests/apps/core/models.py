@@ -235,3 +235,15 @@ class Payout(Workflow):
         return play("apologise", self, ctx)
 
     done = End()
+
+
+class Relay(Workflow):
+    @step(next="second")
+    def first(self, ctx):
+        return play("first", self, ctx)
+
+    @step(next="done")
+    def second(self, ctx):
+        return play("second", self, ctx)
+
+    done = End()

@@ -31,6 +31,7 @@ def _write_with_the_step(original, hold, task, job):
     """The result reaches the database in the step's own commit, or never."""
     if query := _unwritten.pop(job.key, None):
         hold.tx.ask(query)
+        hold.read_ahead.clear()
     return original(hold, task, job)
 
 
