@@ -70,7 +70,7 @@ class Executor:
         self._opened_ahead: list[Rows] | None = None
 
     def execute(self, job: JobRow) -> JobRow | None:
-        """Runs one claimed job. Returns the next one, to be run at once, if its commit claimed it."""
+        """Runs one claimed job. Returns the next, to be run at once, if its commit claimed one."""
         task = known_task(job.lane)
         assert task
         session = session_of(connections[self.db])
