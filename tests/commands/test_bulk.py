@@ -113,3 +113,9 @@ def test_bad_input_changes_nothing_and_says_why(arguments, why):
     made = failed_hampers(1)
     assert why in str(refused("abandon", *arguments, "--yes")[0])
     assert states_of(made) == ["failed"]
+
+
+def test_naming_the_state_in_which_records_wait_points_to_the_step_that_failed():
+    failed_hampers(1)
+    error, _out = refused("retry", "hamper", "--step", "Failed", "--yes")
+    assert "takes what failed: weigh" in str(error)

@@ -12,12 +12,13 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
-from workflows.admin.lookups import among
 from workflows.admin.scope import Scope, workflow_name
 from workflows.definition import registry
 from workflows.definition.graph import ABANDONED, Kind
+from workflows.engine import compensation
 from workflows.models import Execution, Failure
 from workflows.models.identity import all_rows
+from workflows.models.lookups import among
 from workflows.models.queryset import labels, record_pk
 from workflows.operations import parts
 from workflows.templatetags.workflows_console import number
@@ -189,14 +190,13 @@ def _with_present_state(failures: Any, workflows: Sequence[str]) -> Any:
 
 
 def _undone(db: str, label: str, keys: Any) -> Counter[Line]:
-    """For each compensation, on how many of these records it would run: `undoable`, in SQL."""
+    """For each compensation, on how many of these records it would run."""
     tasks = registry.graphs()[label].tasks.values()
     undos = {task.gate: task for task in tasks if task.kind is Kind.UNDO}
     executions = Execution.objects.using(db).filter(
         among("record", keys), model=label, lane__in=undos
     )
-    stands = Q(undo="") | Q(undo=Execution.Undo.SKIPPED, superseded=False)
-    happened = executions.filter(stands).exclude(outcome=Execution.Outcome.REFUSED)
-    counts = happened.values_list("lane").annotate(Count("record", distinct=True))
+    pending = executions.filter(compensation.HAPPENED, compensation.STANDS)
+    counts = pending.values_list("lane").annotate(Count("record", distinct=True))
     name = workflow_name(label)
     return Counter({Line(name, undos[lane].state, undos[lane].name): n for lane, n in counts})

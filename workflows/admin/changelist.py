@@ -19,14 +19,13 @@ from django.utils.translation import gettext_lazy
 
 from workflows.admin.aims import FailureAim, RecordAim, verb
 from workflows.admin.confirming import Ticket, confirm
-from workflows.admin.lookups import among
 from workflows.admin.scope import Link, Scope, window
 from workflows.definition import registry
 from workflows.definition.fsm import permission_name
-from workflows.definition.graph import ABANDONED
 from workflows.models import Failure, Status, WorkflowQuerySet
 from workflows.models.identity import all_rows, record_key
-from workflows.models.queryset import labels, record_pk, status_expression
+from workflows.models.lookups import among
+from workflows.models.queryset import labels, record_pk, states_by_status, status_expression
 from workflows.operations import arguments
 from workflows.templatetags.workflows_console import number
 
@@ -103,27 +102,15 @@ class StatusFilter(admin.SimpleListFilter):
         if status == Status.UNSTARTED:
             queryset = queryset.filter(state_version=0)
         else:
-            queryset = queryset.filter(**{f"{model.state_field}__in": set(_states(model, status))})
+            # So that the state's index narrows the search.
+            resting = Status.RUNNING if status == Status.RETRYING else Status(status)
+            states = states_by_status(model).get(resting, [])
+            queryset = queryset.filter(**{f"{model.state_field}__in": states})
         if status in (Status.COMPLETED, Status.UNSUCCESSFUL, Status.ABANDONED):
             # These are the millions, so they get a condition whose rows the planner can estimate.
             failed = Exists(failures.filter(record=Cast(OuterRef("pk"), TextField())))
             return queryset.filter(~failed, state_version__gt=0)
         return queryset.alias(_status=status_expression(model)).filter(_status=status)
-
-
-def _states(model: Any, status: str) -> Iterator[str]:
-    """Where a status can be found, so that the state's index narrows the search."""
-    for graph in registry.family(model):
-        for name, state in graph.states.items():
-            possible: list[str] = [Status.WAITING]
-            if name == ABANDONED:
-                possible = [Status.ABANDONED]
-            elif graph.is_end(name):
-                possible = [Status.COMPLETED if vars(state)["success"] else Status.UNSUCCESSFUL]
-            elif graph.task(name):
-                possible = [Status.RUNNING, Status.RETRYING]
-            if status in possible:
-                yield name
 
 
 def actions(model: Any) -> Iterator[tuple[Callable[..., Any], Callable[[Any], bool]]]:

@@ -177,7 +177,7 @@ def _troubles(window: Window, found: health.WorkflowHealth) -> list[pages.Banner
     texts = {
         "jobless": _(
             "%(name)s: %(count)s in a step with no job, so nothing will run them. "
-            "“manage.py workflows adopt” gives them one."
+            "“manage.py workflows adopt --repair” gives them one."
         ),
         "stranded": _(
             "%(name)s: %(count)s in a state that the code no longer has. "

@@ -128,7 +128,7 @@ class RecordPage:
             why = ": ".join(filter(None, [pause.actor_name, pause.reason]))
             found.append(pages.Banner("warning", f"{text} {why}"))
         if self.status == Status.RUNNING and not self.work and self._still_in_this_visit():
-            text = _("This record has no job. “manage.py workflows adopt” gives it one.")
+            text = _("This record has no job. “manage.py workflows adopt --repair” gives it one.")
             found.append(pages.Banner("error", text))
         return found
 

@@ -11,10 +11,9 @@ from django.db.models import Case, Exists, OuterRef, Q, QuerySet, When
 from django.urls import reverse
 from django.utils.text import capfirst
 
-from workflows.admin import lookups
 from workflows.definition import registry
 from workflows.definition.fsm import permission_name
-from workflows.models import Failure, Workflow
+from workflows.models import Failure, Workflow, lookups
 from workflows.models.identity import all_rows, record_key
 from workflows.models.queryset import labels, record_pk
 from workflows.operations.selection import Selection

@@ -15,6 +15,9 @@ from workflows.models import Execution, Failure, Job
 from workflows.store.jobs import JobRow
 
 Undo = Execution.Undo
+HAPPENED = ~Q(outcome=Execution.Outcome.REFUSED)
+# What an earlier abandon left alone is still there, unless an operator has dealt with it.
+STANDS = Q(undo="") | Q(undo=Undo.SKIPPED, superseded=False)
 
 
 def undoable(graph: Graph, executions: QuerySet[Execution]) -> list[Execution]:
@@ -22,15 +25,10 @@ def undoable(graph: Graph, executions: QuerySet[Execution]) -> list[Execution]:
     lanes = [task.gate for task in graph.tasks.values() if task.kind is Kind.UNDO]
     if not lanes:
         return []
-    happened = executions.filter(lane__in=lanes).exclude(outcome=Execution.Outcome.REFUSED)
+    happened = executions.filter(HAPPENED, lane__in=lanes).annotate(stands=STANDS)
     newest = {(one.lane, one.version): one for one in happened.order_by("version", "id")}
-    pending = filter(_stands, newest.values())
+    pending = (one for one in newest.values() if one.stands)
     return sorted(pending, key=lambda one: (one.version, one.pk), reverse=True)
-
-
-def _stands(execution: Execution) -> bool:
-    """What an earlier abandon left alone is still there, unless an operator has dealt with it."""
-    return not execution.undo or (execution.undo == Undo.SKIPPED and not execution.superseded)
 
 
 def plan(hold: Hold, *, compensate: bool) -> None:

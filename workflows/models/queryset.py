@@ -65,20 +65,25 @@ def status_expression(model: Any) -> Case:
     retrying = Job.objects.filter(
         setback, kind=Kind.STEP, version=OuterRef("state_version"), **about
     )
-    states: dict[Status, list[str]] = {}
-    for graph in registry.family(model):
-        for name, state in graph.states.items():
-            states.setdefault(_resting_status(name, state), []).append(name)
     return Case(
         When(Exists(Failure.objects.filter(**about)), then=Value(Status.FAILED.value)),
         When(state_version=0, then=Value(Status.UNSTARTED.value)),
         When(Exists(retrying), then=Value(Status.RETRYING.value)),
         *(
             When(Q((f"{model.state_field}__in", names)), then=Value(status.value))
-            for status, names in states.items()
+            for status, names in states_by_status(model).items()
         ),
         default=Value(Status.WAITING.value),
     )
+
+
+def states_by_status(model: Any) -> dict[Status, list[str]]:
+    """The status that each state gives a started record that has no trouble."""
+    states: dict[Status, list[str]] = {}
+    for graph in registry.family(model):
+        for name, state in graph.states.items():
+            states.setdefault(_resting_status(name, state), []).append(name)
+    return states
 
 
 def _resting_status(name: str, state: object) -> Status:

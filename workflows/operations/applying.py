@@ -11,14 +11,14 @@ from django.utils.datastructures import MultiValueDict
 from django_fsm.exceptions import InvalidTransition
 
 from workflows.definition.graph import Graph
-from workflows.engine import starting, transitions
+from workflows.engine import transitions
 from workflows.engine.history import Entry
 from workflows.engine.hold import Hold, locked
 from workflows.exceptions import StaleRecord
 from workflows.models import Event, Execution, Failure, History, Trigger
 from workflows.models.identity import all_rows, record_key
 from workflows.operations import arguments, repeats
-from workflows.operations.calling import authorize
+from workflows.operations.calling import admit
 from workflows.operations.parts import Item, Part
 from workflows.operations.resolving import abandon_held, dismiss_held, retry_held
 from workflows.operations.tally import Tally, why_skipped
@@ -61,15 +61,9 @@ class Instruction:
 
     def _transition(self, hold: Hold, item: Item) -> None:
         name, declared = self.action, hold.graph.transitions[self.action]
-        authorize(hold, name, self.by)
+        admit(hold, name, self.by)
         if item.seen is not None and not declared.routes:
             repeats.refuse(hold.rows(History), name, item.seen)
-        if not hold.record.state_version:
-            if not hold.record.should_start():
-                raise InvalidTransition("It has not started.")
-            starting.start_stored(hold)
-        if refusal := transitions.refusal(hold, name):
-            raise refusal
         form = arguments.bind(declared, hold.record, MultiValueDict(dict(self.options)))
         if not form.is_valid():
             raise InvalidTransition(f"The form was not valid for it: {', '.join(form.errors)}.")

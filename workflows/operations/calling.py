@@ -128,21 +128,26 @@ def transition(
     by = arguments.pop("by", positional.get("by"))
     reason = arguments.pop("reason", positional.get("reason", ""))
     with calling(record, arguments.pop("expected_version", None)) as hold:
-        authorize(hold, name, by)
-        if not hold.record.state_version:
-            _start_for_call(hold, name)
-        if refusal := transitions.refusal(hold, name):
-            raise refusal
+        admit(hold, name, by)
         entry = Entry(name, Trigger.MANUAL, actor=by, reason=reason)
         return transitions.run(hold, entry, args, arguments)
+
+
+def admit(hold: Hold, name: str, by: Any) -> None:
+    """Raises unless this user may run the transition now."""
+    authorize(hold, name, by)
+    if not hold.record.state_version:
+        _start_for_call(hold, name)
+    if refusal := transitions.refusal(hold, name):
+        raise refusal
 
 
 def _start_for_call(hold: Hold, name: str) -> None:
     """A move would leave an unstarted record in a step with no job, so its run starts first."""
     if not hold.record.should_start():
         raise InvalidTransition(
-            f"{hold} has not started, and its should_start() says no, so {name!r} cannot run. "
-            f"To start it anyway, call its workflow.start().",
+            f"{hold} is in {hold.state!r} but has not started, and its should_start() says no, so "
+            f"{name!r} cannot run. To start it anyway, call its workflow.start().",
             object=hold.record,
         )
     starting.start_stored(hold)

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import models
-from django.db.models import ExpressionWrapper, OuterRef, Q, QuerySet, Subquery
+from django.db.models import ExpressionWrapper, OuterRef, Q, QuerySet
 from django.db.models.functions import Cast
-from django.db.models.lookups import IsNull
 
 from workflows.definition import registry
 from workflows.definition.graph import Graph, lane_name
 from workflows.engine import census
-from workflows.models import Failure, Job, Pause, Worker
+from workflows.models import Failure, Job, Pause, Worker, lookups
 from workflows.models.identity import all_rows
 from workflows.models.queryset import record_pk
 
@@ -190,8 +189,7 @@ class _Scope:
             return rows
         text = ExpressionWrapper(OuterRef("record"), models.TextField())
         key = Cast(text, record_pk(self.graph.model).output_field)
-        # For EXISTS, PostgreSQL would rather read every record than look up some thousands.
-        return rows.filter(IsNull(Subquery(self.records.filter(pk=key).values("pk")[:1]), False))
+        return rows.filter(lookups.found(self.records.filter(pk=key)))
 
     def in_state(self, state: str) -> QuerySet[Any]:
         # A range and an order keep the planner on the index. For `=` with a limit it would scan

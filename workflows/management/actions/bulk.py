@@ -89,10 +89,20 @@ class _OnFailures(Action):
         names: set[str] = set()
         for one in registry.family(graph.model) if graph else registry.graphs().values():
             names.update(one.states, one.transitions, (task.name for task in one.tasks.values()))
+        resting: dict[str, set[str]] = {}
         for db in self.databases():
             stored = Selection(workflow=graph.label if graph else "").failures(db)
-            names.update(stored.values_list("step", flat=True).distinct())
-        return spelling.one_of(self.options.step, sorted(names), "a step")
+            for state, step in stored.values_list("state", "step").distinct():
+                resting.setdefault(state, set()).add(step)
+        failed = {step for steps in resting.values() for step in steps}
+        names |= failed
+        step = spelling.one_of(self.options.step, sorted(names), "a step")
+        if step in resting and step not in failed:
+            raise WorkflowError(
+                f"{step!r} is where the records wait. --step takes what failed: "
+                f"{', '.join(sorted(resting[step]))}."
+            )
+        return step
 
     def _user(self) -> Any:
         if not (name := (self.options.by or "").strip()):
