@@ -18,7 +18,7 @@ from workflows.definition.graph import ABANDONED, Kind
 from workflows.engine import compensation
 from workflows.models import Execution, Failure
 from workflows.models.identity import all_rows
-from workflows.models.lookups import among
+from workflows.models.lookups import among, uncompiled
 from workflows.models.queryset import labels, record_pk
 from workflows.operations import parts
 from workflows.templatetags.workflows_console import number
@@ -87,7 +87,9 @@ class FailureAim:
             rows = failures.annotate(now_in=F("now_in"))
             rows = rows.values_list("model", "now_in", "step", "retry_to")
             counts = {"all": Count("id"), "unknown": Count("id", filter=Q(outcome_unknown=True))}
-            for label, state, step, retry_to, count, unknown in rows.annotate(**counts):
+            with uncompiled(failures.db):
+                groups = list(rows.annotate(**counts))
+            for label, state, step, retry_to, count, unknown in groups:
                 then = {"retry": retry_to or step, "abandon": ABANDONED}.get(action, step)
                 self.lines[Line(workflow_name(label), state, then)] += count
                 self.unknown += unknown
@@ -105,8 +107,12 @@ class FailureAim:
 
     @cached_property
     def notes(self) -> list[str]:
-        rest = (failures.exclude(self._applicable) for failures in self._chosen)
-        if not (others := sum(self._scope.restrict(failures).count() for failures in rest)):
+        others = 0
+        for failures in self._chosen:
+            with uncompiled(failures.db):
+                rest = failures.exclude(self._applicable)
+                others += self._scope.restrict(rest).count() if rest.exists() else 0
+        if not others:
             return self.remarks
         text = ngettext(
             "%s other failure is left out: this does not apply to it, or you lack the permission.",
@@ -199,4 +205,5 @@ def _undone(db: str, label: str, keys: Any) -> Counter[Line]:
     pending = executions.filter(compensation.HAPPENED, compensation.STANDS)
     counts = pending.values_list("lane").annotate(Count("record", distinct=True))
     name = workflow_name(label)
-    return Counter({Line(name, undos[lane].state, undos[lane].name): n for lane, n in counts})
+    with uncompiled(db):
+        return Counter({Line(name, undos[lane].state, undos[lane].name): n for lane, n in counts})

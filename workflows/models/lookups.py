@@ -4,8 +4,11 @@ To match some thousands of keys in a table of millions, its planner would rather
 table, which takes ten times as long as looking each key up.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from django.db import connections, transaction
 from django.db.models import F, Q, Subquery
 from django.db.models.lookups import In, IsNull
 
@@ -25,3 +28,14 @@ def among(field: str, keys: Any) -> Q:
 def found(rows: Any) -> Q:
     """As `Exists(rows)`, by asking once for each outer row."""
     return Q(IsNull(Subquery(rows.values("pk")[:1]), False))
+
+
+@contextmanager
+def uncompiled(db: str) -> Iterator[None]:
+    """For a lookup on each row, PostgreSQL would also compile the query, which takes 150 ms."""
+    if connections[db].vendor != "postgresql":
+        yield
+        return
+    with transaction.atomic(db), connections[db].cursor() as cursor:
+        cursor.execute("SET LOCAL jit = off")
+        yield
