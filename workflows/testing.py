@@ -196,7 +196,7 @@ class _Drain:
     def limit(self, job: JobRow, seconds: float) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def picker_after(self, db: str, job: JobRow, *, launching: bool = False) -> None:
+    def picker_after(self, db: str, *, launching: bool = False) -> None:
         return None
 
     def launch(self, call: Call) -> None:

@@ -62,6 +62,11 @@ class Task:
     def limited(self) -> bool:
         return bool(self.step and (self.step.concurrency or self.step.rate))
 
+    @cached_property
+    def overlaps(self) -> bool:
+        """Whether a worker may have several of its jobs under way, as `engine.overlap` does."""
+        return not (self.limited or self.connector or self.kind is Kind.CHORE)
+
     @property
     def time_limit(self) -> float:
         declared = self.step or self.timer

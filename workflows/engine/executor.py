@@ -2,10 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from django.db import connections
 
@@ -32,6 +32,22 @@ logger = logging.getLogger("workflows")
 # How long a job waits when someone else has its record locked, and a chore that has failed.
 RECORD_BUSY = 0.1
 CHORE_FAILED = 10
+# How many steps in a row one record may run before it queues like any other.
+STREAK = 16
+LEAST_TO_COMMIT = 0.05
+
+T = TypeVar("T")
+# Work that yields where it has sent a request to the database, and reads the answer on resuming.
+Pausing = Generator[None, None, T]
+
+
+def finish(work: Pausing[T]) -> T:
+    try:
+        while True:
+            next(work)
+    except StopIteration as ended:
+        result: T = ended.value
+        return result
 
 
 class Host(Protocol):
@@ -43,8 +59,8 @@ class Host(Protocol):
     def limit(self, job: JobRow, seconds: float) -> AbstractContextManager[None]:
         """Raises `Overrun` in the block if it lasts longer."""
 
-    def picker_after(self, db: str, job: JobRow, *, launching: bool = False) -> Picker | None:
-        """The picker to claim the next job with, if one is wanted with this job's commit."""
+    def picker_after(self, db: str, *, launching: bool = False) -> Picker | None:
+        """The picker to claim the next job with, if one is wanted with this commit."""
 
     def launch(self, call: Call) -> None:
         """Makes the call, and sees it journaled and settled."""
@@ -60,17 +76,36 @@ class _NotHeld(Exception):
     """The record is locked by someone else or gone, or the claim is."""
 
 
+class _Recalled(Exception):
+    """The job is to go back to its place in the queue, untouched."""
+
+
+class _Stopped(Exception):
+    """Carries a handler's `StopIteration`, which Python does not let out of a generator."""
+
+
 class Executor:
     """Raises only if the database cannot record a job's end. The job then stays claimed."""
 
-    def __init__(self, db: str, host: Host) -> None:
+    def __init__(self, db: str, host: Host, *, pauses: bool = False) -> None:
         self.db = db
         self.host = host
+        self._pauses = pauses
+        # Set in a pause, to go on in another thread: it ends what it began, and begins nothing.
+        self.is_recalled = False
         # The last commit kept a job, and has opened that job's transaction.
         self._opened_ahead: list[Rows] | None = None
+        self._kept_in_a_row = 0
 
     def execute(self, job: JobRow) -> JobRow | None:
         """Runs one claimed job. Returns the next, to be run at once, if its commit claimed one."""
+        return finish(self.executing(job))
+
+    def fail(self, job: JobRow, error: BaseException, *, no_effect: bool = False) -> None:
+        """Records a job's error, in a transaction of its own."""
+        finish(self._failing(job, error, no_effect=no_effect))
+
+    def executing(self, job: JobRow) -> Pausing[JobRow | None]:
         task = known_task(job.lane)
         assert task
         session = session_of(connections[self.db])
@@ -78,25 +113,31 @@ class Executor:
             if task.kind is Kind.CHORE:
                 self._do_chore(job)
                 return None
-            following, call = self._commit(job, task, performing.perform, wait=False)
+            following, call = yield from self._commit(job, task, performing.perform, wait=False)
         except _NotHeld:
             self._step_back(job, task)
             return None
+        except _Recalled:
+            self.release(job, job.due)
+            return None
         except Overrun as stopped:
             discard_connections()
-            return self.fail(job, overrun(task).with_traceback(stopped.__traceback__))
-        except self.host.catches as error:
+            error: BaseException = overrun(task).with_traceback(stopped.__traceback__)
+        except self.host.catches as raised:
             if session.lost:
                 raise
-            return self.fail(job, error)
-        if call:
-            self.host.launch(call)
-        elif task.limited:
-            limits.handler_ended(self.db, job)
-        return following
+            error = raised.args[0] if isinstance(raised, _Stopped) else raised
+        else:
+            if call:
+                self.host.launch(call)
+            elif task.limited:
+                limits.handler_ended(self.db, job)
+            return following
+        return (yield from self._failing(job, error))
 
-    def fail(self, job: JobRow, error: BaseException, *, no_effect: bool = False) -> JobRow | None:
-        """Records a job's error, in a transaction of its own."""
+    def _failing(
+        self, job: JobRow, error: BaseException, *, no_effect: bool = False
+    ) -> Pausing[JobRow | None]:
         task = known_task(job.lane)
         assert task
         if task.kind is Kind.CHORE:
@@ -108,7 +149,7 @@ class Executor:
         record_it = partial(_record_failure, error=error, info=info, no_effect=no_effect)
         session, following = session_of(connections[self.db]), None
         try:
-            following, _call = self._commit(job, task, record_it, wait=True)
+            following, _call = yield from self._commit(job, task, record_it, wait=True)
         except _NotHeld:
             self._step_back(job, task)
         except (Exception, SystemExit, Overrun) as problem:
@@ -121,31 +162,61 @@ class Executor:
 
     def _commit(
         self, job: JobRow, task: Task, work: Callable[..., Call | None], *, wait: bool
-    ) -> tuple[JobRow | None, Call | None]:
+    ) -> Pausing[tuple[JobRow | None, Call | None]]:
         """Locks the record and then its job, does the work, and commits it with the next claim."""
-        graph = registry.graphs()[task.graph_label]
         opened, self._opened_ahead = self._opened_ahead, None
         opening = [] if opened else self._opening(job, task, wait=wait)
-        runs_handler = not (wait or task.connector)
-        seconds = task.time_limit if runs_handler else config().TIME_LIMIT
-        with ExitStack() as timed, Transaction(self.db, *opening, final=True, opened=opened) as tx:
-            hold = self._hold(tx, graph, job)
+        seconds = config().TIME_LIMIT if wait or task.connector else task.time_limit
+        tx = Transaction(self.db, *opening, final=True, opened=opened)
+        if self._pauses and tx.begin_early():
+            yield
+        with ExitStack() as timed, tx:
+            if self.is_recalled and not wait:
+                raise _Recalled
+            hold = self._hold(tx, registry.graphs()[task.graph_label], job)
             # The limit covers the commit, which may wait for a lock too, but not its hooks.
-            timed.enter_context(self.host.limit(job, seconds))
+            ends = time.monotonic() + seconds
+            timed.enter_context(self._limit(job, seconds))
             tx.before_hooks = timed.close
-            with hold:
-                call = work(hold, task, job)
-            wanted = None
-            if hold.kept and not task.limited:
-                tx.next_opening = self._opening(hold.kept, graph.tasks[hold.kept.lane], wait=False)
-            elif not hold.kept:
-                picker = self.host.picker_after(self.db, job, launching=call is not None)
-                if wanted := picker and picker.claim_with_commit():
-                    tx.later(wanted[1])
+            try:
+                with hold:
+                    call = work(hold, task, job)
+            except StopIteration as error:
+                raise _Stopped(error) from error
+            claim = self._go_on(hold, task, job, launching=call is not None)
+            if self._pauses and tx.commit_early():
+                timed.close()
+                left = max(ends - time.monotonic(), LEAST_TO_COMMIT)
+                yield
+                timed.enter_context(self._limit(job, left))
         self._opened_ahead = tx.opened_ahead
-        if wanted and picker:
-            return picker.claimed(wanted[0], tx.closed[-1]), call
-        return hold.kept, call
+        if claim and not self.is_recalled:
+            return claim(tx.closed[-1]), call
+        return (JobRow._make(tx.closed[-1][0]) if claim and tx.closed[-1] else hold.kept), call
+
+    def _go_on(
+        self, hold: Hold, task: Task, job: JobRow, *, launching: bool
+    ) -> Callable[[Rows], JobRow | None] | None:
+        """Sends the start of the next job with the commit. For a claim, returns its reader."""
+        self._kept_in_a_row = self._kept_in_a_row + 1 if hold.kept else 0
+        if hold.kept:
+            if not task.limited:
+                following = hold.graph.tasks[hold.kept.lane]
+                hold.tx.next_opening = self._opening(hold.kept, following, wait=False)
+        elif (picker := self._picker(job, launching=launching)) and (
+            wanted := picker.claim_with_commit()
+        ):
+            hold.tx.later(wanted[1])
+            return partial(picker.claimed, wanted[0])
+        return None
+
+    def _picker(self, job: JobRow, *, launching: bool = False) -> Picker | None:
+        if self.is_recalled or job.crashes:
+            return None
+        return self.host.picker_after(self.db, launching=launching)
+
+    def _limit(self, job: JobRow, seconds: float) -> AbstractContextManager[None]:
+        return nullcontext() if self.is_recalled else self.host.limit(job, seconds)
 
     def _opening(self, job: JobRow, task: Task, *, wait: bool) -> list[Query]:
         model = registry.graphs()[task.graph_label].model
@@ -176,8 +247,8 @@ class Executor:
         return hold
 
     def _may_keep(self, job: JobRow, task: Task) -> bool:
-        picker = self.host.picker_after(self.db, job)
-        return picker is not None and picker.may_keep(task)
+        picker = self._picker(job)
+        return picker is not None and self._kept_in_a_row < STREAK and picker.may_keep(task)
 
     def _do_chore(self, job: JobRow) -> None:
         opening = (workers.MARK(job.worker), jobs.LOCK_OWN(job.id, job.worker, job.claim))

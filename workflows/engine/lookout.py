@@ -6,7 +6,7 @@ from collections import deque
 from django.db import Error, connections
 
 from workflows.engine.picker import FRESH, Picker
-from workflows.store import hints, jobs
+from workflows.store import hints
 from workflows.store.jobs import JobRow
 from workflows.store.session import Session, session_of
 
@@ -14,7 +14,6 @@ from workflows.store.session import Session, session_of
 # Its workers share the looking.
 WITH_HINTS = 1.0
 WITHOUT_HINTS = 0.03
-REPLAN_EVERY = 1.0
 
 
 class Lookout:
@@ -27,7 +26,6 @@ class Lookout:
         self._heard: deque[str] = deque(maxlen=1000)
         self._look_at = 0.0
         self._quiet_ends = 0.0
-        self._replan_at = 0.0
 
     def hear(self, lane: str) -> None:
         self._heard.append(lane)
@@ -89,6 +87,5 @@ class Lookout:
                 hints.listen(session, self.hear)
             self._session = session
             self.hear("")
-        if self._listening and self._look_at == 0 and time.monotonic() > self._replan_at:
-            self._replan_at = time.monotonic() + REPLAN_EVERY
-            session.run([jobs.REPLAN()])
+        if self._look_at == 0:
+            session.replan()

@@ -18,8 +18,6 @@ from workflows.store.statement import Query, Rows
 from workflows.store.transaction import run
 
 PATIENCE = 8
-# How many steps in a row one record may run before it queues like any other.
-STREAK = 16
 # How old a busy worker's view of the lanes may be, in seconds.
 FRESH = 0.05
 
@@ -52,8 +50,8 @@ class Picker:
         self._passed: Counter[object] = Counter()
         # The order in which limited lanes, and the workflows at each rate, last had a job.
         self._served: Counter[object] = Counter()
-        self._streak = 0
         self.surveyed_at = -math.inf
+        self.is_overlapping = False
 
     def survey(self) -> None:
         found = run(self.db, jobs.SURVEY())[0]
@@ -124,7 +122,7 @@ class Picker:
     def claim_with_commit(self) -> tuple[Task, Query] | None:
         """A claim to send along with the present job's commit. Pass its rows to `claimed`."""
         self.refresh()
-        task = self._choose(only=lambda best: not best.limited)
+        task = self._choose(only=self._may_follow)
         return (task, self._claim_query(task)) if task else None
 
     def claimed(self, task: Task, rows: Rows) -> JobRow | None:
@@ -138,15 +136,15 @@ class Picker:
     def may_keep(self, task: Task) -> bool:
         """Whether the record's next step is the one to run now, without queueing."""
         self.refresh()
-        if task.limited or task.gate in self._paused or self._streak >= STREAK:
+        if task.gate in self._paused or not (self._may_follow(task) and self._can_take(task)):
             return False
-        if self._can_take(task) and self._choose(task, only=lambda best: best is task):
-            self._streak += 1
-            return True
-        return False
+        return self._choose(task, only=lambda best: best is task) is not None
+
+    def _may_follow(self, task: Task) -> bool:
+        """Whether its job may be claimed in another's commit."""
+        return task.overlaps if self.is_overlapping else not task.limited
 
     def _claim_query(self, task: Task) -> Query:
-        self._streak = 0
         return jobs.CLAIM(self.worker, task.lane, *self._heads[task], time.time(), task.gate)
 
     def _choose(

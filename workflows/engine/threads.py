@@ -66,6 +66,7 @@ class Threads:
         self._to_settle: queue.SimpleQueue[tuple[Call, BaseException | None]] = queue.SimpleQueue()
         self._late_results = 0
         self._started = False
+        self._connected_until = 0.0
 
     def has_room(self, promised: int) -> bool:
         """For one more call, beside the `promised` that are about to be launched."""
@@ -76,6 +77,10 @@ class Threads:
     @property
     def is_idle(self) -> bool:
         return not self._in_hand and not self._late_results
+
+    @property
+    def may_be_connected(self) -> bool:
+        return not self.is_idle or time.monotonic() < self._connected_until
 
     @property
     def is_writing(self) -> bool:
@@ -184,6 +189,7 @@ class Threads:
             lost = not host.settle(call, error)
             with self._changed:
                 self._in_hand.discard(call)
+                self._connected_until = time.monotonic() + LINGER
                 # Only now, or the worker would leave the job to this thread.
                 if lost or host.still_claimed:
                     self._owner.left_claimed(call.db, call.job if lost else None)
@@ -231,7 +237,7 @@ class _Settler:
     def limit(self, job: JobRow, seconds: float) -> AbstractContextManager[None]:
         return self._watch.limit(job, seconds)
 
-    def picker_after(self, db: str, job: JobRow, *, launching: bool = False) -> None:
+    def picker_after(self, db: str, *, launching: bool = False) -> None:
         return None
 
     def launch(self, call: Call) -> None:

@@ -16,6 +16,7 @@ from workflows.engine.calls import Call
 from workflows.engine.executor import Executor
 from workflows.engine.lookout import Lookout
 from workflows.engine.outages import Outage
+from workflows.engine.overlap import Overlap
 from workflows.engine.picker import Picker
 from workflows.engine.threads import Threads
 from workflows.engine.time_limits import Deadline, Watch
@@ -41,6 +42,8 @@ class Worker:
         self._threads = Threads(self, deadlines[1:])
         self._pickers = {db: Picker(db, worker_id, self._can_take) for db in self.databases}
         self._lookouts = {db: Lookout(self._pickers[db], peers) for db in self.databases}
+        self._overlaps = {db: Overlap(self._pickers[db], self) for db in self.databases}
+        self._is_alone = peers == 1
         self._turns = {db: turns.of(db) for db in self.databases}
         self._unregistered = set(self.databases)
         # For a database where claims may have been left behind, the jobs that lost the connection.
@@ -98,11 +101,16 @@ class Worker:
         self._watch.begin(self.databases.index(db))
         job, ran = None, False
         try:
-            job = self._claim(db)
+            job, overlap = self._claim(db), self._overlaps[db]
+            ran = job is not None
+            if job and overlap.begin(job):
+                first, job = job, None
+                overlap.run(first)
             executor = Executor(db, self)
             while job:
-                ran = True
+                began, done = time.monotonic(), job
                 job = self._execute(executor, job)
+                overlap.note(done, time.monotonic() - began)
             self.outages[db].passed()
         except Exception as error:
             self.left_claimed(db, None if is_conflict(error) else job)
@@ -163,6 +171,7 @@ class Worker:
         """Waits until there may be work. True if `wanted` is readable."""
         now, wait, sockets = time.monotonic(), 1.0, {}
         for db, lookout in self._lookouts.items():
+            self._overlaps[db].rest()
             if self._resting_until[db] > now:
                 wait = min(wait, self._resting_until[db] - now)
                 continue
@@ -187,22 +196,30 @@ class Worker:
         with suppress(BlockingIOError):
             os.write(self._waker, b".")
 
+    @property
+    def may_overlap(self) -> bool:
+        # Its threads and its overlapping jobs share one allowance of connections.
+        return not (self._is_alone or self._threads.may_be_connected)
+
     # As the executor's host.
 
     def limit(self, job: JobRow, seconds: float) -> AbstractContextManager[None]:
         return self._watch.limit(job, seconds)
 
-    def picker_after(self, db: str, job: JobRow, *, launching: bool = False) -> Picker | None:
-        self._launching = launching
+    def picker_after(self, db: str, *, launching: bool = False) -> Picker | None:
+        self._launching, overlap = launching, self._overlaps[db]
+        if overlap.is_ending:
+            return None
         if (now := time.monotonic()) > self._slice_ends:
             needed = len(self.databases) > 1 or self._untidy or now > self._work_ends
-            if needed or self._turns[db].matter or self._is_wanted():
+            if needed or self._turns[db].matter or overlap.is_due or self._is_wanted():
                 return None
             self._slice_ends = now + SLICE
-        return None if job.crashes else self._pickers[db]
+        return self._pickers[db]
 
     def launch(self, call: Call) -> None:
         self._launching = False
+        self._overlaps[call.db].close()
         self._threads.launch(call)
 
     def failed(self, error: BaseException) -> None:

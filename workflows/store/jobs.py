@@ -134,6 +134,3 @@ SURVEY = Statement("""
     UNION ALL
     SELECT lane, NULL, NULL FROM workflows_pause
 """)
-
-# A plan made while a table was small scans it whole, and is kept until the next ANALYZE.
-REPLAN = Statement("DISCARD PLANS", postgresql_only=True, prepare=False)

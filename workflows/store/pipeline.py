@@ -22,34 +22,54 @@ class Pipeline:
         self._encoding = self._raw.info.encoding
         self._senders: dict[Statement, tuple[Callable[..., None], bytes]] = {}
         self._loaders: dict[Statement, Any] = {}
+        # The queries that have been sent, until their answers are read.
+        self.unanswered: Sequence[Query] = ()
 
-    def run(self, queries: Sequence[Query]) -> list[Rows]:
+    def send(self, queries: Sequence[Query]) -> None:
         ready = [
             (self._senders.get(statement) or self._sender(statement), self._dump(values))
             for statement, values in queries
         ]
         link = self._raw.pgconn
         try:
+            self.unanswered = queries
             link.enter_pipeline_mode()
             for (send, what), values in ready:
                 send(what, values)
             link.pipeline_sync()
-            results = self._raw.wait(self._exchange(link, len(ready)))
-            link.exit_pipeline_mode()
+            if link.flush():
+                self._raw.wait(self._psycopg.generators.send(link))
         except BaseException:
             # Halfway through an exchange, it is of no more use.
+            self._raw.close()
+            raise
+
+    def has_answer(self) -> bool:
+        """Whether `receive` has something to read, if only an error."""
+        link = self._raw.pgconn
+        try:
+            link.consume_input()
+        except self._psycopg.Error:
+            return True
+        return not link.is_busy()
+
+    def receive(self) -> list[Rows]:
+        link, queries = self._raw.pgconn, self.unanswered
+        try:
+            results = self._raw.wait(self._results(link, len(queries)))
+            link.exit_pipeline_mode()
+            self.unanswered = ()
+        except BaseException:
             self._raw.close()
             raise
         return [
             self._load(query[0], result) for query, result in zip(queries, results, strict=True)
         ]
 
-    def _exchange(self, link: Any, count: int) -> Generator[Any, Any, list[Any]]:
-        generators = self._psycopg.generators
-        yield from generators.send(link)
+    def _results(self, link: Any, count: int) -> Generator[Any, Any, list[Any]]:
         results = []
         for _ in range(count + 1):  # The last one marks the pipeline's end.
-            results += yield from generators.fetch_many(link)
+            results += yield from self._psycopg.generators.fetch_many(link)
         return results[:count]
 
     def _sender(self, statement: Statement) -> tuple[Callable[..., None], bytes]:

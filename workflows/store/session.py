@@ -1,5 +1,6 @@
 """Runs fixed statements on Django's connection, in as few round trips as the driver allows."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from workflows.store.statement import Query, Rows, Statement
 
 # A connection that has run this many batches will last long enough to repay preparing.
 LASTING = 20
+REPLAN_EVERY = 1.0
 _IDLE = 0  # libpq's PQTRANS_IDLE
 
 
@@ -32,6 +34,7 @@ class Session:
     """One statement at a time, for SQLite and psycopg2."""
 
     batches = False
+    pipeline: Pipeline | None = None
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -52,6 +55,18 @@ class Session:
                 results.append(cursor.fetchall() if sql and cursor.description else [])
         return results
 
+    def send(self, queries: Sequence[Query]) -> bool:
+        """Sends the queries without waiting, if it can. `receive` then gives their rows."""
+        return False
+
+    def receive(self) -> list[Rows]:
+        assert self.pipeline
+        with self.connection.wrap_database_errors:
+            return self.pipeline.receive()
+
+    def replan(self) -> None:
+        """For a busy worker to call, between transactions."""
+
     def tune(self) -> bool:
         """Readies a worker's long-lived connection. True if it leads straight to PostgreSQL."""
         return False
@@ -68,17 +83,14 @@ class Psycopg3Session(Session):
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
         self._direct: bool | None = None
-        self._pipeline: Pipeline | None = None
         self._is_workers = False
         self._batches = 0
+        self._replan_at = 0.0
 
     def run(self, queries: Sequence[Query]) -> list[Rows]:
+        if self.send(queries):
+            return self.receive()
         connection = self.connection
-        if pipeline := self._pipeline_for(queries):
-            if connection.needs_rollback:
-                connection.validate_no_broken_transaction()
-            with connection.wrap_database_errors:
-                return pipeline.run(queries)
         if connection.features.uses_server_side_binding:
             return super().run(queries)
         sql = "; ".join([statement.sql["postgresql"] for statement, _values in queries])
@@ -91,6 +103,14 @@ class Psycopg3Session(Session):
                 driver.nextset()
         return results
 
+    def send(self, queries: Sequence[Query]) -> bool:
+        if pipeline := self._pipeline_for(queries):
+            if self.connection.needs_rollback:
+                self.connection.validate_no_broken_transaction()
+            with self.connection.wrap_database_errors:
+                pipeline.send(queries)
+        return pipeline is not None
+
     def _pipeline_for(self, queries: Sequence[Query]) -> Pipeline | None:
         # Whoever logs or wraps queries expects them on Django's cursor.
         if self.connection.execute_wrappers or self.connection.queries_logged:
@@ -99,12 +119,18 @@ class Psycopg3Session(Session):
         if not self.raw.autocommit and self.raw.pgconn.transaction_status == _IDLE:
             return None
         if self._is_workers:
-            return self._pipeline
+            return self.pipeline
         self._batches += 1
         if self._batches == LASTING:
             self._examine()
         # Outside a worker, packages that cache tables or switch schemas need the cursor too.
-        return self._pipeline if all(statement.ours for statement, _values in queries) else None
+        return self.pipeline if all(statement.ours for statement, _values in queries) else None
+
+    def replan(self) -> None:
+        # A plan made while a table was small scans it whole, and is kept until the next ANALYZE.
+        if self._direct and time.monotonic() > self._replan_at:
+            self._replan_at = time.monotonic() + REPLAN_EVERY
+            self.run([_REPLAN()])
 
     def tune(self) -> bool:
         self._is_workers = True
@@ -117,12 +143,15 @@ class Psycopg3Session(Session):
             self._direct = pid == self.raw.info.backend_pid and not self.connection.pool
             # psycopg discards every prepared statement at times, if it prepares some of its own.
             if self._direct and self.raw.prepare_threshold is None:
-                self._pipeline = Pipeline(self.connection)
+                self.pipeline = Pipeline(self.connection)
         return self._direct
 
     def interrupt(self) -> None:
         if not self.raw.closed and self.raw.info.transaction_status.name == "ACTIVE":
             self.raw.cancel()
+        if self.pipeline and self.pipeline.unanswered:
+            self.raw.close()
 
 
 _BACKEND_PID = Statement("SELECT pg_backend_pid()", prepare=False)
+_REPLAN = Statement("DISCARD PLANS", prepare=False)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
@@ -33,6 +34,10 @@ def run(db: str, *queries: Query) -> list[Rows]:
     except DatabaseError as error:
         explain(error)
         raise
+
+
+class _OwnHook(partial[object]):
+    """One of the engine's commit hooks. It needs nothing that a handler left in its thread."""
 
 
 class Transaction:
@@ -70,6 +75,7 @@ class Transaction:
         self.next_opening: Sequence[Query] = ()
         self.opened_ahead: list[Rows] | None = None
         self._is_begun = opened is not None
+        self._is_sent = False
         self._opening = opening
         self._final = final
         self._pending: list[Query] = []
@@ -90,7 +96,25 @@ class Transaction:
         return self.session.run(pending) if pending else []
 
     def on_commit(self, hook: Callable[[], object]) -> None:
-        self.connection.on_commit(hook, robust=True)
+        self.connection.on_commit(_OwnHook(hook), robust=True)
+
+    def begin_early(self) -> bool:
+        """Before the block: sends the opening, if it can do so without waiting for the answer."""
+        if self._atomic is None and not self._is_begun:
+            self._is_sent = self.session.send([self._begin(), *self._opening])
+        return self._is_sent
+
+    def commit_early(self) -> bool:
+        """The same for the commit, as the block's last act. Never before a hook of the user's."""
+        hooks = (hook for _savepoints, hook, _robust in self.connection.run_on_commit)
+        if self._atomic is None and all(isinstance(hook, _OwnHook) for hook in hooks):
+            self._is_sent = self.session.send(self._closing())
+        return self._is_sent
+
+    def _answer(self) -> list[Rows] | None:
+        """The rows of what was sent early, if anything was."""
+        was_sent, self._is_sent = self._is_sent, False
+        return self.session.receive() if was_sent else None
 
     def __enter__(self) -> Self:
         # Above READ COMMITTED, a lock that had to wait fails if its holder changed the row.
@@ -111,7 +135,8 @@ class Transaction:
             lead = self._enter_atomic(self._atomic)
         try:
             if not self._is_begun and (lead or self._opening):
-                self.opened = self.session.run([*lead, *self._opening])[len(lead) :]
+                results = self._answer() or self.session.run([*lead, *self._opening])
+                self.opened = results[len(lead) :]
         except BaseException as error:
             self._abort(error)
             raise
@@ -171,13 +196,15 @@ class Transaction:
             self.before_hooks()
         self._run_hooks(hooks)
 
-    def _commit_by_hand(self) -> None:
-        closing = [*self._pending, _COMMIT()]
+    def _closing(self) -> list[Query]:
         goes_on = self.next_opening and not self.connection.run_on_commit
         ahead = [self._begin(), *self.next_opening] if goes_on else []
-        results = self.session.run([*closing, *ahead])
+        return [*self._pending, _COMMIT(), *ahead]
+
+    def _commit_by_hand(self) -> None:
+        results = self._answer() or self.session.run(self._closing())
         self.closed = results[: len(self._pending)]
-        self.opened_ahead = results[len(closing) + 1 :] or None
+        self.opened_ahead = results[len(self._pending) + 2 :] or None
 
     def _run_hooks(self, hooks: list[Any]) -> None:
         while hooks:

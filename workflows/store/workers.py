@@ -62,4 +62,17 @@ SET_CRASHES = Statement(
     "UPDATE workflows_job SET crashes = %s WHERE id = %s AND worker = %s AND claim = %s"
 )
 
+# Whether over half of the connections that the server, the database and the role allow are free.
+HAS_ROOM = Statement(
+    """
+    SELECT 2 * count(datid) < LEAST(
+        current_setting('max_connections')::int,
+        (SELECT NULLIF(datconnlimit, -1) FROM pg_database WHERE datname = current_database()),
+        (SELECT NULLIF(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user)
+    )
+    FROM pg_stat_activity
+    """,
+    prepare=False,
+)
+
 CLAIMS = Statement("SELECT id, claim, due, crashes FROM workflows_job WHERE worker = %s")
