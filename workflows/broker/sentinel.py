@@ -17,7 +17,7 @@ from workflows.broker.shifts import RECYCLED, TIMED_OUT, serve
 from workflows.broker.sturdy import Dismissal, Lifeline, StopFlag, SturdyQueue, shared_value
 from workflows.conf import config
 from workflows.definition import registry
-from workflows.engine import turns
+from workflows.engine import lookout, turns
 from workflows.engine.leases import new_worker_id
 
 # Workers that are finishing their calls sit beside their successors.
@@ -47,6 +47,7 @@ class SupervisedSentinel(Sentinel):  # type: ignore[misc]
         self._stopping = False
         for db in registry.databases():
             turns.of(db)
+            lookout.last_answer(db)
 
     def spawn_process(self, target: Any, *args: Any) -> Any:
         _close_connections()

@@ -14,6 +14,7 @@ from workflows.definition import registry
 from workflows.definition.graph import Graph, Kind, Task
 from workflows.engine import chores, failing, inbox, journal, limits, performing
 from workflows.engine.calls import Call, overrun
+from workflows.engine.chain import Chain
 from workflows.engine.hold import Hold
 from workflows.engine.picker import Picker, known_task
 from workflows.engine.time_limits import Overrun, discard_connections
@@ -24,7 +25,6 @@ from workflows.store import hints, jobs, records, rows, workers
 from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
 from workflows.store.session import session_of
-from workflows.store.statement import Query, Rows
 from workflows.store.transaction import Transaction, run
 
 logger = logging.getLogger("workflows")
@@ -32,8 +32,6 @@ logger = logging.getLogger("workflows")
 # How long a job waits when someone else has its record locked, and a chore that has failed.
 RECORD_BUSY = 0.1
 CHORE_FAILED = 10
-# How many steps in a row one record may run before it queues like any other.
-STREAK = 16
 LEAST_TO_COMMIT = 0.05
 
 T = TypeVar("T")
@@ -93,9 +91,7 @@ class Executor:
         self._pauses = pauses
         # Set in a pause, to go on in another thread: it ends what it began, and begins nothing.
         self.is_recalled = False
-        # The last commit kept a job, and has opened that job's transaction.
-        self._opened_ahead: list[Rows] | None = None
-        self._kept_in_a_row = 0
+        self.chain = Chain(db)
 
     def execute(self, job: JobRow) -> JobRow | None:
         """Runs one claimed job. Returns the next, to be run at once, if its commit claimed one."""
@@ -164,10 +160,8 @@ class Executor:
         self, job: JobRow, task: Task, work: Callable[..., Call | None], *, wait: bool
     ) -> Pausing[tuple[JobRow | None, Call | None]]:
         """Locks the record and then its job, does the work, and commits it with the next claim."""
-        opened, self._opened_ahead = self._opened_ahead, None
-        opening = [] if opened else self._opening(job, task, wait=wait)
         seconds = config().TIME_LIMIT if wait or task.connector else task.time_limit
-        tx = Transaction(self.db, *opening, final=True, opened=opened)
+        tx = self.chain.begin(job, task, wait=wait)
         if self._pauses and tx.begin_early():
             yield
         with ExitStack() as timed, tx:
@@ -183,32 +177,13 @@ class Executor:
                     call = work(hold, task, job)
             except StopIteration as error:
                 raise _Stopped(error) from error
-            claim = self._go_on(hold, task, job, launching=call is not None)
+            self.chain.link(hold, task, self._picker(job, launching=call is not None))
             if self._pauses and tx.commit_early():
                 timed.close()
                 left = max(ends - time.monotonic(), LEAST_TO_COMMIT)
                 yield
                 timed.enter_context(self._limit(job, left))
-        self._opened_ahead = tx.opened_ahead
-        if claim and not self.is_recalled:
-            return claim(tx.closed[-1]), call
-        return (JobRow._make(tx.closed[-1][0]) if claim and tx.closed[-1] else hold.kept), call
-
-    def _go_on(
-        self, hold: Hold, task: Task, job: JobRow, *, launching: bool
-    ) -> Callable[[Rows], JobRow | None] | None:
-        """Sends the start of the next job with the commit. For a claim, returns its reader."""
-        self._kept_in_a_row = self._kept_in_a_row + 1 if hold.kept else 0
-        if hold.kept:
-            if not task.limited:
-                following = hold.graph.tasks[hold.kept.lane]
-                hold.tx.next_opening = self._opening(hold.kept, following, wait=False)
-        elif (picker := self._picker(job, launching=launching)) and (
-            wanted := picker.claim_with_commit()
-        ):
-            hold.tx.later(wanted[1])
-            return partial(picker.claimed, wanted[0])
-        return None
+        return self.chain.following(hold, on_own_thread=not self.is_recalled), call
 
     def _picker(self, job: JobRow, *, launching: bool = False) -> Picker | None:
         if self.is_recalled or job.crashes:
@@ -217,19 +192,6 @@ class Executor:
 
     def _limit(self, job: JobRow, seconds: float) -> AbstractContextManager[None]:
         return nullcontext() if self.is_recalled else self.host.limit(job, seconds)
-
-    def _opening(self, job: JobRow, task: Task, *, wait: bool) -> list[Query]:
-        model = registry.graphs()[task.graph_label].model
-        reader = rows.reader(model, self.db)
-        lock = reader.lock if wait else reader.try_lock
-        opening = [
-            workers.MARK(job.worker),
-            lock(rows.database_pk(model, job.record, self.db)),
-            records.LOCK_JOB(job.id, job.worker, job.claim),
-        ]
-        if task.connector and not wait:
-            opening.append(rows.of_record(Execution, self.db)(job.record, job.model))
-        return opening
 
     def _hold(self, tx: Transaction, graph: Graph, job: JobRow) -> Hold:
         """The hold that the rows of `_opening` give."""
@@ -247,8 +209,7 @@ class Executor:
         return hold
 
     def _may_keep(self, job: JobRow, task: Task) -> bool:
-        picker = self._picker(job)
-        return picker is not None and self._kept_in_a_row < STREAK and picker.may_keep(task)
+        return self.chain.may_keep(self._picker(job), task)
 
     def _do_chore(self, job: JobRow) -> None:
         opening = (workers.MARK(job.worker), jobs.LOCK_OWN(job.id, job.worker, job.claim))

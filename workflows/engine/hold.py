@@ -43,7 +43,7 @@ class Hold:
         self.key = key
         # Rows that came with the lock, for the first `load` of their table.
         self.read_ahead: dict[type[Model], Rows] = {}
-        self.had_failures, self.has_events, self.loose_results = matters
+        self.had_failures, self.has_events, self.loose_results = matters[:3]
 
     def __enter__(self) -> Self:
         self.record._workflow_hold = self

@@ -10,7 +10,7 @@ from django.db import connections
 from workflows.conf import config
 from workflows.definition.graph import Kind, Task
 from workflows.durations import seconds
-from workflows.store import limits, workers
+from workflows.store import jobs, limits, workers
 from workflows.store.jobs import JobRow
 from workflows.store.statement import Query
 from workflows.store.transaction import Transaction, run
@@ -65,11 +65,8 @@ def claim(db: str, worker: int, task: Task, query: Query) -> JobRow | float | No
             if used >= rate.count:
                 # A permit is cut short when its handler ends, but never to less than a period.
                 return min(float(first_expiry), now + seconds(rate.per))
-        claimed = tx.ask(query)
-        if not claimed:
-            return None
-        job = JobRow._make(claimed[0])
-        if rate:
+        job = jobs.first(tx.ask(query))
+        if job and rate:
             expires = now + _latest_arrival(job) + seconds(rate.per)
             permit = tx.ask(limits.ADD_PERMIT(name, expires))[0][0]
             _permits[db, job.id] = _Permit(permit, job.claim, now, seconds(rate.per), expires)

@@ -1,11 +1,14 @@
 """When a worker looks at one database for jobs, so that it is both prompt and cheap when idle."""
 
+import multiprocessing
 import time
 from collections import deque
+from functools import cache
+from typing import Any
 
 from django.db import Error, connections
 
-from workflows.engine.picker import FRESH, Picker
+from workflows.engine.picker import FRESH, Ask, Picker
 from workflows.store import hints
 from workflows.store.jobs import JobRow
 from workflows.store.session import Session, session_of
@@ -14,6 +17,14 @@ from workflows.store.session import Session, session_of
 # Its workers share the looking.
 WITH_HINTS = 1.0
 WITHOUT_HINTS = 0.03
+# Workers that hear of a job within this many seconds are taken to have heard of the same one.
+SAME_HINT = 0.001
+
+
+@cache
+def last_answer(db: str) -> Any:
+    """When a worker last acted on a hint. Shared with the processes forked after the first call."""
+    return multiprocessing.RawValue("d")
 
 
 class Lookout:
@@ -30,11 +41,11 @@ class Lookout:
     def hear(self, lane: str) -> None:
         self._heard.append(lane)
 
-    def claim(self) -> JobRow | None:
+    def claim(self, ask: Ask | None) -> JobRow | None:
         """A due job, if there is reason to look and one is found."""
         if self.patience() > 0:
             return None
-        self._connect()
+        session = self._connect()
         picker, now = self._picker, time.monotonic()
         heard = {self._heard.popleft() for _ in range(len(self._heard))}
         was_idle = picker.next_due() > time.time()
@@ -43,16 +54,28 @@ class Lookout:
             # A sender that has just sent a hint skips the next few, so look again after that.
             self._quiet_ends = now + 2 * hints.QUIET
         if was_idle:
+            if len(heard) == 1 and "" not in heard and self._is_answered(now):
+                self._look_at = min(self._look_at, self._quiet_ends)
+                return None
             informed = len(heard) == 1 and picker.expect(*heard)
         else:
+            session.replan()
             informed = now - picker.surveyed_at <= FRESH
-        job = picker.claim() if informed else None
+        job = picker.claim(ask) if informed else None
         if job is None:
             picker.survey()
-            job = picker.claim()
+            job = picker.claim(ask)
         again = self._quiet_ends if now < self._quiet_ends else now + interval
         self._look_at = 0 if job else again
         return job
+
+    def _is_answered(self, now: float) -> bool:
+        """One job needs one worker. The rest of an idle cluster would only get in its way."""
+        last = last_answer(self._picker.db)
+        if now - last.value < SAME_HINT:
+            return True
+        last.value = now
+        return False
 
     def patience(self) -> float:
         """Seconds until there is reason to look."""
@@ -76,7 +99,7 @@ class Lookout:
     def _is_connected(self) -> bool:
         return self._session is not None and not self._session.lost
 
-    def _connect(self) -> None:
+    def _connect(self) -> Session:
         connection = connections[self._picker.db]
         if self._session and self._session.raw is connection.connection and self._session.lost:
             connection.close()
@@ -87,5 +110,4 @@ class Lookout:
                 hints.listen(session, self.hear)
             self._session = session
             self.hear("")
-        if self._look_at == 0:
-            session.replan()
+        return session

@@ -35,6 +35,7 @@ CROWDED = 10.0
 class Owner(Host, Protocol):
     @property
     def may_overlap(self) -> bool: ...
+    def left_claimed(self, db: str, suspect: JobRow | None = None) -> None: ...
 
 
 class _Slot:
@@ -75,12 +76,12 @@ class Overlap:
     def is_due(self) -> bool:
         if self._quick_jobs < WARM_UP or self._picker.is_overlapping:
             return False
-        can_pause = session_of(connections[self._db]).pipeline is not None
+        can_pause = session_of(connections[self._db]).is_pipelined
         return can_pause and self._owner.may_overlap and time.monotonic() > self._crowded_until
 
     def begin(self, job: JobRow) -> bool:
         """Whether to `run` this job. Opens the connections for that."""
-        if not (self.is_due and _suits(job)):
+        if not _suits(job):
             return False
         self._close_if_unused()
         if not self._spares:
@@ -151,7 +152,7 @@ class Overlap:
 
     def _work(self, executor: Executor, job: JobRow | None) -> Pausing[None]:
         try:
-            job = job or self._claim()
+            job = job or self._claim(executor)
             while job and _suits(job):
                 job = yield from executor.executing(job)
             if job:
@@ -162,13 +163,13 @@ class Overlap:
             self._errors.append(error)
             self._owner.left_claimed(self._db, None if is_conflict(error) else job)
 
-    def _claim(self) -> JobRow | None:
+    def _claim(self, executor: Executor) -> JobRow | None:
         session = session_of(connections[self._db])
         session.tune()
         session.replan()
         picker = self._owner.picker_after(self._db)
         if picker and (wanted := picker.claim_with_commit()):
-            return picker.claimed(wanted[0], run(self._db, wanted[1])[0])
+            return picker.claimed(wanted[0], executor.chain.claim(picker, *wanted))
         return None
 
     def _watch(self, done: threading.Event) -> None:

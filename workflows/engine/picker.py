@@ -22,6 +22,7 @@ PATIENCE = 8
 FRESH = 0.05
 
 _START = (-1e18, 0)
+Ask = Callable[["Picker", Task, Query], Rows]
 
 
 def known_task(lane: str) -> Task | None:
@@ -87,12 +88,14 @@ class Picker:
         )
         return min(waits, default=math.inf)
 
-    def claim(self) -> JobRow | None:
+    def claim(self, ask: Ask | None = None) -> JobRow | None:
+        """`ask` runs the claim's query, for a lane that has no limits."""
         while task := self._choose():
             if task.limited:
                 job = self._claim_limited(task)
             else:
-                job = self.claimed(task, run(self.db, self._claim_query(task))[0])
+                query = self._claim_query(task)
+                job = self.claimed(task, ask(self, task, query) if ask else run(self.db, query)[0])
             if job:
                 return job
         return None
@@ -126,11 +129,10 @@ class Picker:
         return (task, self._claim_query(task)) if task else None
 
     def claimed(self, task: Task, rows: Rows) -> JobRow | None:
-        if not rows:
+        if job := jobs.first(rows):
+            self._heads[task] = (job.due, job.id)
+        else:
             self._heads.pop(task, None)
-            return None
-        job = JobRow._make(rows[0])
-        self._heads[task] = (job.due, job.id)
         return job
 
     def may_keep(self, task: Task) -> bool:

@@ -50,8 +50,10 @@ class Watch:
         """From here until `end`, the thread is at the engine's own work, and must not hang."""
         self._deadline.database = database
         self._allow(config().TIME_LIMIT)
+
+    def take_alarm(self) -> None:
+        """django-q2 resets the signal's handler after each task of the project's own."""
         if self._rings:
-            # django-q2 resets the handler after each task of the project's own.
             signal.signal(signal.SIGALRM, self._ring)
 
     def end(self) -> None:

@@ -17,7 +17,7 @@ from workflows.engine.executor import Executor
 from workflows.engine.lookout import Lookout
 from workflows.engine.outages import Outage
 from workflows.engine.overlap import Overlap
-from workflows.engine.picker import Picker
+from workflows.engine.picker import Ask, Picker
 from workflows.engine.threads import Threads
 from workflows.engine.time_limits import Deadline, Watch
 from workflows.store import hints, jobs, workers
@@ -69,8 +69,10 @@ class Worker:
         """
         started = time.monotonic()
         self._wanted, self._work_ends = wanted, started + 1
+        self._watch.take_alarm()
         while not self.should_retire and time.monotonic() < self._work_ends:
             busy = [self._turn(db) for db in self.databases]
+            self._watch.take_alarm()
             if not any(busy):
                 if self._sleep(wanted):
                     return
@@ -101,12 +103,13 @@ class Worker:
         self._watch.begin(self.databases.index(db))
         job, ran = None, False
         try:
-            job, overlap = self._claim(db), self._overlaps[db]
+            executor, overlap = Executor(db, self), self._overlaps[db]
+            overlaps = overlap.is_due
+            job = self._claim(db, None if overlaps else executor.chain.claim)
             ran = job is not None
-            if job and overlap.begin(job):
+            if job and overlaps and overlap.begin(job):
                 first, job = job, None
                 overlap.run(first)
-            executor = Executor(db, self)
             while job:
                 began, done = time.monotonic(), job
                 job = self._execute(executor, job)
@@ -122,13 +125,13 @@ class Worker:
             reset_queries()
         return ran
 
-    def _claim(self, db: str) -> JobRow | None:
+    def _claim(self, db: str, ask: Ask | None) -> JobRow | None:
         if db in self._unregistered:
             leases.register(db, self.id, os.getpid())
             self._unregistered.discard(db)
         if db in self._untidy:
             self._tidy(db)
-        return self._lookouts[db].claim()
+        return self._lookouts[db].claim(ask)
 
     def _execute(self, executor: Executor, job: JobRow) -> JobRow | None:
         if not job.crashes:

@@ -4,7 +4,7 @@ import json
 import uuid
 from typing import Any, NamedTuple
 
-from workflows.store.statement import Query, Statement
+from workflows.store.statement import Query, Rows, Statement
 
 
 class JobRow(NamedTuple):
@@ -50,7 +50,7 @@ def new_key() -> str:
 
 
 _COLUMNS = [f'"{name}"' for name in JobRow._fields]
-_OWN = "id = %s AND worker = %s AND claim = %s"
+OWN = "id = %s AND worker = %s AND claim = %s"
 
 _INSERT = Statement(f"""
     INSERT INTO workflows_job ({", ".join(_COLUMNS[:-1])})
@@ -95,22 +95,42 @@ END_VISIT = Statement("""
 
 # The position is the last one seen at the lane's head. Starting there passes over the index
 # entries of finished jobs, which PostgreSQL keeps until it vacuums.
-CLAIM = Statement(f"""
-    UPDATE workflows_job SET worker = %s, claim = claim + 1
-    WHERE id = (
-        SELECT id FROM workflows_job
-        WHERE lane = %s AND worker IS NULL AND (due, id) >= (%s, %s) AND due <= %s
-          AND NOT EXISTS (SELECT 1 FROM workflows_pause WHERE lane = %s)
-        ORDER BY due, id LIMIT 1 {{skip_locked}}
-    )
-    RETURNING {", ".join(_COLUMNS)}
-""")
+_FIRST_DUE = """(
+    SELECT id FROM workflows_job
+    WHERE lane = %s AND worker IS NULL AND (due, id) >= (%s, %s) AND due <= %s
+      AND NOT EXISTS (SELECT 1 FROM workflows_pause WHERE lane = %s)
+    ORDER BY due, id LIMIT 1 {skip_locked}
+)"""
 
-LOCK_OWN = Statement(f"SELECT 1 FROM workflows_job WHERE {_OWN} {{for_update}}")
+
+def _claim(job_id: str) -> Statement:
+    return Statement(f"""
+        UPDATE workflows_job SET worker = %s, claim = claim + 1 WHERE id = {job_id}
+        RETURNING {", ".join(_COLUMNS)}
+    """)
+
+
+CLAIM = _claim(_FIRST_DUE)
+_CLAIM_AND_NOTE = _claim(
+    f"(SELECT set_config('workflows.job', COALESCE({_FIRST_DUE}, 0)::text, false)::bigint)"
+)
+NOTED = "current_setting('workflows.job')::bigint"
+
+
+def noting(claim: Query) -> Query:
+    """The same claim, which also leaves the job's id, or 0, in PostgreSQL's session as `NOTED`."""
+    return _CLAIM_AND_NOTE, claim[1]
+
+
+def first(claimed: Rows) -> JobRow | None:
+    return JobRow._make(claimed[0]) if claimed else None
+
+
+LOCK_OWN = Statement(f"SELECT 1 FROM workflows_job WHERE {OWN} {{for_update}}")
 
 POSTPONE = Statement(f"""
     UPDATE workflows_job SET worker = NULL, due = %s, crashes = %s
-    WHERE id = (SELECT id FROM workflows_job WHERE {_OWN} {{skip_locked}})
+    WHERE id = (SELECT id FROM workflows_job WHERE {OWN} {{skip_locked}})
     RETURNING 1
 """)
 

@@ -53,7 +53,8 @@ class Pipeline:
             return True
         return not link.is_busy()
 
-    def receive(self) -> list[Rows]:
+    def receive(self, optional: int = 0) -> list[Rows]:
+        """If one of the last `optional` queries has failed, the rows of those before it."""
         link, queries = self._raw.pgconn, self.unanswered
         try:
             results = self._raw.wait(self._results(link, len(queries)))
@@ -62,9 +63,14 @@ class Pipeline:
         except BaseException:
             self._raw.close()
             raise
-        return [
-            self._load(query[0], result) for query, result in zip(queries, results, strict=True)
-        ]
+        answers = []
+        try:
+            for (statement, _values), result in zip(queries, results, strict=True):
+                answers.append(self._load(statement, result))
+        except self._psycopg.Error:
+            if len(answers) < len(queries) - optional:
+                raise
+        return answers
 
     def _results(self, link: Any, count: int) -> Generator[Any, Any, list[Any]]:
         results = []

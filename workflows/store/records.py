@@ -6,7 +6,7 @@ from typing import Any
 
 from workflows.store.statement import Query, Statement
 
-_OPEN = """
+OPEN = """
     EXISTS (SELECT 1 FROM workflows_failure WHERE record = {record} AND model = {model}),
     EXISTS (
         SELECT 1 FROM workflows_event
@@ -20,14 +20,8 @@ _OPEN = """
 
 # Whether the record has failures, whether it has kept events, and how many loose results.
 OPEN_MATTERS = Statement(f"""
-    SELECT {_OPEN.format(record="r.record", model="r.model")}
+    SELECT {OPEN.format(record="r.record", model="r.model")}
     FROM (SELECT CAST(%s AS text) AS record, CAST(%s AS text) AS model) AS r
-""")
-
-# The same, and no row unless the claim still holds. The lock keeps it so until the commit.
-LOCK_JOB = Statement(f"""
-    SELECT {_OPEN.format(record="j.record", model="j.model")}
-    FROM workflows_job AS j WHERE id = %s AND worker = %s AND claim = %s {{skip_locked}}
 """)
 
 _ENTRY = """

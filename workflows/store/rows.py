@@ -25,9 +25,12 @@ class Reader:
         self._converters = list(compiler.get_converters(columns).items())
         self.names = [column.target.attname for column in columns]
         quote = connections[db].ops.quote_name
-        by_pk = f"{quote(model._meta.db_table)}.{quote(model._meta.pk.column)} = %s"
-        self.lock = self.where(f"{_verbatim(by_pk)} {{for_update}}")
-        self.try_lock = self.where(f"{_verbatim(by_pk)} {{skip_locked}}")
+        self._pk = _verbatim(f"{quote(model._meta.db_table)}.{quote(model._meta.pk.column)}")
+        self.lock = self.by_pk("%s {for_update}")
+        self.try_lock = self.by_pk("%s {skip_locked}")
+
+    def by_pk(self, sql: str) -> Statement:
+        return self.where(f"{self._pk} = {sql}")
 
     def where(self, clause: str) -> Statement:
         return Statement(f"{self._select} WHERE {clause}", ours=False)
@@ -51,9 +54,9 @@ def reader(model: Any, db: str) -> Reader:
 
 
 @cache
-def of_record(table: Any, db: str) -> Statement:
+def of_record(table: Any, db: str, record: str = "%s") -> Statement:
     """Selects a record's rows in one of the engine's tables."""
-    return reader(table, db).where("record = %s AND model = %s ORDER BY id")
+    return reader(table, db).where(f"record = {record} AND model = %s ORDER BY id")
 
 
 def update(model: Any, pk: Any, values: Sequence[Any], connection: Any) -> Query | None:

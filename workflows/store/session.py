@@ -45,6 +45,11 @@ class Session:
         """Whether the link has broken or been closed."""
         return self.raw is not self.connection.connection or bool(getattr(self.raw, "closed", 0))
 
+    @property
+    def is_pipelined(self) -> bool:
+        """Whether `send` will take any queries."""
+        return False
+
     def run(self, queries: Sequence[Query]) -> list[Rows]:
         results: list[Rows] = []
         with self.connection.cursor() as cursor:
@@ -59,13 +64,13 @@ class Session:
         """Sends the queries without waiting, if it can. `receive` then gives their rows."""
         return False
 
-    def receive(self) -> list[Rows]:
+    def receive(self, optional: int = 0) -> list[Rows]:
         assert self.pipeline
         with self.connection.wrap_database_errors:
-            return self.pipeline.receive()
+            return self.pipeline.receive(optional)
 
     def replan(self) -> None:
-        """For a busy worker to call, between transactions."""
+        """For a worker with a backlog to call, between transactions."""
 
     def tune(self) -> bool:
         """Readies a worker's long-lived connection. True if it leads straight to PostgreSQL."""
@@ -86,6 +91,15 @@ class Psycopg3Session(Session):
         self._is_workers = False
         self._batches = 0
         self._replan_at = 0.0
+
+    @property
+    def is_pipelined(self) -> bool:
+        return self._is_workers and self.pipeline is not None and not self._is_watched
+
+    @property
+    def _is_watched(self) -> bool:
+        # Whoever logs or wraps queries expects them on Django's cursor.
+        return bool(self.connection.execute_wrappers or self.connection.queries_logged)
 
     def run(self, queries: Sequence[Query]) -> list[Rows]:
         if self.send(queries):
@@ -112,8 +126,7 @@ class Psycopg3Session(Session):
         return pipeline is not None
 
     def _pipeline_for(self, queries: Sequence[Query]) -> Pipeline | None:
-        # Whoever logs or wraps queries expects them on Django's cursor.
-        if self.connection.execute_wrappers or self.connection.queries_logged:
+        if self._is_watched:
             return None
         # psycopg sends an atomic block's BEGIN with the first statement on one of its cursors.
         if not self.raw.autocommit and self.raw.pgconn.transaction_status == _IDLE:

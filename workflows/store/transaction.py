@@ -10,7 +10,7 @@ from typing import Any, Self
 from django.db import DatabaseError, Error, connections, transaction
 
 from workflows.store.faults import explain, is_conflict
-from workflows.store.session import session_of
+from workflows.store.session import Session, session_of
 from workflows.store.statement import Query, Rows, Statement
 
 logger = logging.getLogger("workflows")
@@ -23,6 +23,7 @@ _BEGIN: dict[str | None, Statement] = {
     },
 }
 _COMMIT = Statement("COMMIT", prepare=False)
+_COMMIT_AND_BEGIN = Statement("COMMIT AND CHAIN", prepare=False)
 _REOPENINGS = 10
 _TAKE_WRITE_LOCK = Statement("UPDATE workflows_pause SET step = step WHERE 0")
 
@@ -34,6 +35,38 @@ def run(db: str, *queries: Query) -> list[Rows]:
     except DatabaseError as error:
         explain(error)
         raise
+
+
+def run_and_open(db: str, query: Query, opening: Sequence[Query]) -> tuple[Rows, list[Rows] | None]:
+    """On a pipelined session: commits the query, and opens a transaction in the same round trip."""
+    session = session_of(connections[db])
+    try:
+        session.send([_BEGIN[None](), query, _COMMIT(), _begin(session), *opening])
+        results = session.receive(len(opening))
+    except DatabaseError as error:
+        explain(error)
+        undo_opening(db)
+        raise
+    return results[1], _whole(db, results[4:], opening)
+
+
+def _whole(db: str, opened: list[Rows], opening: Sequence[Query]) -> list[Rows] | None:
+    """An opening that went ahead and failed is undone. Its own job will meet that error again."""
+    if len(opened) == len(opening):
+        return opened
+    undo_opening(db)
+    return None
+
+
+def undo_opening(db: str) -> None:
+    """Rolls back what was opened ahead, for a transaction that will not be entered."""
+    with suppress(Error):  # Then the connection is lost, which its next query will find.
+        connections[db].rollback()
+
+
+def _begin(session: Session) -> Query:
+    level = session.raw.isolation_level
+    return _BEGIN[level and level.name]()
 
 
 class _OwnHook(partial[object]):
@@ -101,7 +134,7 @@ class Transaction:
     def begin_early(self) -> bool:
         """Before the block: sends the opening, if it can do so without waiting for the answer."""
         if self._atomic is None and not self._is_begun:
-            self._is_sent = self.session.send([self._begin(), *self._opening])
+            self._is_sent = self.session.send([_begin(self.session), *self._opening])
         return self._is_sent
 
     def commit_early(self) -> bool:
@@ -111,10 +144,12 @@ class Transaction:
             self._is_sent = self.session.send(self._closing())
         return self._is_sent
 
-    def _answer(self) -> list[Rows] | None:
-        """The rows of what was sent early, if anything was."""
+    def _exchange(self, queries: Sequence[Query], optional: int = 0) -> list[Rows]:
+        """The queries' rows. They may have been sent early."""
         was_sent, self._is_sent = self._is_sent, False
-        return self.session.receive() if was_sent else None
+        if was_sent or (optional and self.session.send(queries)):
+            return self.session.receive(optional)
+        return self.session.run(queries)
 
     def __enter__(self) -> Self:
         # Above READ COMMITTED, a lock that had to wait fails if its holder changed the row.
@@ -130,13 +165,12 @@ class Transaction:
     def _open(self) -> Self:
         if self._atomic is None:
             self._set_open(True)
-            lead = [self._begin()]
+            lead = [_begin(self.session)]
         else:
             lead = self._enter_atomic(self._atomic)
         try:
             if not self._is_begun and (lead or self._opening):
-                results = self._answer() or self.session.run([*lead, *self._opening])
-                self.opened = results[len(lead) :]
+                self.opened = self._exchange([*lead, *self._opening])[len(lead) :]
         except BaseException as error:
             self._abort(error)
             raise
@@ -144,10 +178,6 @@ class Transaction:
             # Only now, or psycopg would send a BEGIN of its own. Its setter refuses from here on.
             self.session.raw._autocommit = False
         return self
-
-    def _begin(self) -> Query:
-        level = self.session.raw.isolation_level
-        return _BEGIN[level and level.name]()
 
     def _enter_atomic(self, atomic: transaction.Atomic) -> list[Query]:
         connection = self.connection
@@ -189,6 +219,7 @@ class Transaction:
             del connection.run_on_commit[self._hooks_before :]
         if self._atomic is None:
             self._set_open(False)
+            self.opened_ahead = _whole(self.db, self.opened_ahead or [], self.next_opening) or None
         else:
             self._atomic.__exit__(None, None, None)
         self.committed = True
@@ -197,14 +228,15 @@ class Transaction:
         self._run_hooks(hooks)
 
     def _closing(self) -> list[Query]:
-        goes_on = self.next_opening and not self.connection.run_on_commit
-        ahead = [self._begin(), *self.next_opening] if goes_on else []
-        return [*self._pending, _COMMIT(), *ahead]
+        if self.connection.run_on_commit:
+            self.next_opening = ()
+        commit = _COMMIT_AND_BEGIN if self.next_opening else _COMMIT
+        return [*self._pending, commit(), *self.next_opening]
 
     def _commit_by_hand(self) -> None:
-        results = self._answer() or self.session.run(self._closing())
+        results = self._exchange(self._closing(), len(self.next_opening))
         self.closed = results[: len(self._pending)]
-        self.opened_ahead = results[len(self._pending) + 2 :] or None
+        self.opened_ahead = results[len(self._pending) + 1 :]
 
     def _run_hooks(self, hooks: list[Any]) -> None:
         while hooks:
