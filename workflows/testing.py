@@ -125,6 +125,7 @@ class _Drain:
             db: Picker(db, self._worker, self._can_take) for db in registry.databases()
         }
         self._calls: list[Call] = []
+        self._errors: list[BaseException] = []
         # Deliveries of events to records that are to stay where they are. All share one lane.
         self._withheld: list[tuple[Executor, JobRow]] = []
         self.looked_at = 0.0
@@ -161,6 +162,8 @@ class _Drain:
             executor.execute(job)
             while self._calls:
                 self._make(self._calls.pop(), executor)
+            if self._errors:
+                raise self._errors.pop()
             picker.survey()
 
     def _can_take(self, task: Task) -> bool:
@@ -204,7 +207,7 @@ class _Drain:
 
     def failed(self, error: BaseException) -> None:
         if self._raise_errors and not isinstance(error, RetryAfter | Ignore):
-            raise error
+            self._errors.append(error)
 
     def left_claimed(self, db: str) -> None:
         return None

@@ -9,11 +9,11 @@ from workflows.definition import registry
 from workflows.definition.graph import Kind, Task
 from workflows.engine.hold import Hold
 from workflows.engine.picker import Picker
-from workflows.store import jobs, openings, transaction
+from workflows.store import ahead, jobs, openings
 from workflows.store.jobs import JobRow
 from workflows.store.session import session_of
 from workflows.store.statement import Query, Rows
-from workflows.store.transaction import Transaction
+from workflows.store.transaction import Transaction, run
 
 # How many steps in a row one record may run before it queues like any other.
 STREAK = 16
@@ -40,8 +40,8 @@ class Chain:
         """Runs a claim that has no commit to travel with."""
         opening = self._opening_of_claimed(picker, task)
         if not opening:
-            return transaction.run(self._db, query)[0]
-        claimed, opened = transaction.run_and_open(self._db, jobs.noting(query), opening)
+            return run(self._db, query)[0]
+        claimed, opened = ahead.run_and_open(self._db, jobs.noting(query), opening)
         self._adopt(claimed, opened)
         return claimed
 
@@ -75,7 +75,7 @@ class Chain:
         if opened and job and not job.crashes and opened[2] and opened[2][0][-1] == job.claim:
             self._opened_ahead = opened
         elif opened:
-            transaction.undo_opening(self._db)
+            ahead.undo(self._db)
 
     def _opening(self, job: JobRow, task: Task, *, wait: bool) -> list[Query]:
         model = registry.graphs()[task.graph_label].model

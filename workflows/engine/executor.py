@@ -24,7 +24,7 @@ from workflows.models.identity import all_rows
 from workflows.store import hints, jobs, records, rows, workers
 from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
-from workflows.store.session import session_of
+from workflows.store.session import Session, session_of
 from workflows.store.transaction import Transaction, run
 
 logger = logging.getLogger("workflows")
@@ -32,11 +32,12 @@ logger = logging.getLogger("workflows")
 # How long a job waits when someone else has its record locked, and a chore that has failed.
 RECORD_BUSY = 0.1
 CHORE_FAILED = 10
+# What is left of a time limit, at the least, to read a commit's answer after a pause.
 LEAST_TO_COMMIT = 0.05
 
 T = TypeVar("T")
-# Work that yields where it has sent a request to the database, and reads the answer on resuming.
-Pausing = Generator[None, None, T]
+# Work that yields a session on which it has sent a request, and reads the answer on resuming.
+Pausing = Generator[Session, None, T]
 
 
 def finish(work: Pausing[T]) -> T:
@@ -82,6 +83,10 @@ class _Stopped(Exception):
     """Carries a handler's `StopIteration`, which Python does not let out of a generator."""
 
 
+def _as_raised(error: BaseException) -> BaseException:
+    return error.args[0] if isinstance(error, _Stopped) else error
+
+
 class Executor:
     """Raises only if the database cannot record a job's end. The job then stays claimed."""
 
@@ -118,18 +123,17 @@ class Executor:
             return None
         except Overrun as stopped:
             discard_connections()
-            error: BaseException = overrun(task).with_traceback(stopped.__traceback__)
-        except self.host.catches as raised:
+            too_long = overrun(task).with_traceback(stopped.__traceback__)
+            return (yield from self._failing(job, too_long))
+        except self.host.catches as error:
             if session.lost:
                 raise
-            error = raised.args[0] if isinstance(raised, _Stopped) else raised
-        else:
-            if call:
-                self.host.launch(call)
-            elif task.limited:
-                limits.handler_ended(self.db, job)
-            return following
-        return (yield from self._failing(job, error))
+            return (yield from self._failing(job, _as_raised(error)))
+        if call:
+            self.host.launch(call)
+        elif task.limited:
+            limits.handler_ended(self.db, job)
+        return following
 
     def _failing(
         self, job: JobRow, error: BaseException, *, no_effect: bool = False
@@ -163,7 +167,7 @@ class Executor:
         seconds = config().TIME_LIMIT if wait or task.connector else task.time_limit
         tx = self.chain.begin(job, task, wait=wait)
         if self._pauses and tx.begin_early():
-            yield
+            yield tx.session
         with ExitStack() as timed, tx:
             if self.is_recalled and not wait:
                 raise _Recalled
@@ -181,7 +185,7 @@ class Executor:
             if self._pauses and tx.commit_early():
                 timed.close()
                 left = max(ends - time.monotonic(), LEAST_TO_COMMIT)
-                yield
+                yield tx.session
                 timed.enter_context(self._limit(job, left))
         return self.chain.following(hold, on_own_thread=not self.is_recalled), call
 
@@ -194,7 +198,7 @@ class Executor:
         return nullcontext() if self.is_recalled else self.host.limit(job, seconds)
 
     def _hold(self, tx: Transaction, graph: Graph, job: JobRow) -> Hold:
-        """The hold that the rows of `_opening` give."""
+        """The hold that the rows of the opening give."""
         _mark, found, matters, *journaled = tx.opened
         # Another worker's claim may have brushed against the job, and locked it in passing.
         if found and not matters and tx.ask(jobs.LOCK_OWN(job.id, job.worker, job.claim)):

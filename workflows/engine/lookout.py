@@ -41,7 +41,7 @@ class Lookout:
     def hear(self, lane: str) -> None:
         self._heard.append(lane)
 
-    def claim(self, ask: Ask | None) -> JobRow | None:
+    def claim(self, ask: Ask) -> JobRow | None:
         """A due job, if there is reason to look and one is found."""
         if self.patience() > 0:
             return None

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from django.db import Error, connections
@@ -20,34 +21,43 @@ from workflows.engine.threads import LINGER, SETTLERS
 from workflows.store import workers
 from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
-from workflows.store.session import session_of
-from workflows.store.transaction import run
+from workflows.store.session import Session, session_of
+from workflows.store.transaction import Transaction
 
 # Connections beside the worker's own: as many as its connectors' clerk and settlers would take.
 SPARES = SETTLERS + 1
 # It begins after this many jobs in a row that each took less than `QUICK` seconds.
 WARM_UP = 20
 QUICK = 0.05
-# How long it is not tried again when the server has no connection to spare.
-CROWDED = 10.0
+# How long it is not tried again after a recall, or when the database does not allow for it.
+COOL_OFF = 2.0
 
 
 class Owner(Host, Protocol):
+    """The worker."""
+
     @property
     def may_overlap(self) -> bool: ...
     def left_claimed(self, db: str, suspect: JobRow | None = None) -> None: ...
 
 
+@dataclass(eq=False)
 class _Slot:
-    def __init__(self, connection: Any) -> None:
-        self.connection = connection
-        self.executor: Executor
-        self.work: Pausing[None]
+    connection: Any
+
+
+@dataclass(eq=False)
+class _Turn:
+    """A slot's jobs, and once they have paused, the session that they wait for."""
+
+    slot: _Slot
+    executor: Executor
+    work: Pausing[None]
+    awaited: Session | None = None
 
     @property
     def has_answer(self) -> bool:
-        pipeline = session_of(self.connection).pipeline
-        return pipeline is None or pipeline.has_answer()
+        return self.awaited is None or self.awaited.has_answer()
 
 
 class Overlap:
@@ -57,45 +67,26 @@ class Overlap:
         self._picker = picker
         self._db = picker.db
         self._owner = owner
+        # The worker is to take no further job, but for those that `run` takes when it is due.
+        self.is_due = self.is_ending = False
         self._quick_jobs = 0
         self._spares: list[_Slot] = []
-        self._used_at = self._crowded_until = 0.0
-        # The jobs under way are the last.
-        self.is_ending = False
+        self._used_at = self._not_before = 0.0
         self._errors: list[BaseException] = []
         # What the main thread shares with the watchman.
         self._lock = threading.Lock()
-        self._paused: deque[_Slot] = deque()
+        self._paused: deque[_Turn] = deque()
         self._turns = 0
 
     def note(self, job: JobRow, seconds: float) -> None:
         """A job has been run by itself."""
         self._quick_jobs = self._quick_jobs + 1 if seconds < QUICK and _suits(job) else 0
-
-    @property
-    def is_due(self) -> bool:
-        if self._quick_jobs < WARM_UP or self._picker.is_overlapping:
-            return False
-        can_pause = session_of(connections[self._db]).is_pipelined
-        return can_pause and self._owner.may_overlap and time.monotonic() > self._crowded_until
-
-    def begin(self, job: JobRow) -> bool:
-        """Whether to `run` this job. Opens the connections for that."""
-        if not _suits(job):
-            return False
+        if self._quick_jobs >= WARM_UP:
+            self._quick_jobs = 0
+            can_pause = session_of(connections[self._db]).is_pipelined
+            has_cooled = time.monotonic() > self._not_before
+            self.is_due = can_pause and has_cooled and self._owner.may_overlap
         self._close_if_unused()
-        if not self._spares:
-            with suppress(Error):
-                self._connect()
-        if not self._spares:
-            self._crowded_until = time.monotonic() + CROWDED
-        return bool(self._spares)
-
-    def _connect(self) -> None:
-        while len(self._spares) < SPARES and run(self._db, workers.HAS_ROOM())[0][0][0]:
-            spare = _Slot(connections.create_connection(self._db))
-            session_of(spare.connection).tune()
-            self._spares.append(spare)
 
     def rest(self) -> None:
         """The backlog is gone."""
@@ -103,56 +94,77 @@ class Overlap:
         self._close_if_unused()
 
     def _close_if_unused(self) -> None:
-        if time.monotonic() - self._used_at > LINGER:
+        if self._spares and time.monotonic() - self._used_at > LINGER:
             self.close()
 
     def close(self) -> None:
+        self.is_due = False
         while self._spares:
             with suppress(Error):
                 self._spares.pop().connection.close()
 
-    def run(self, job: JobRow) -> None:
-        """Runs this job and those that follow, for as long as the owner lends its picker."""
+    def run(self) -> None:
+        """Runs jobs for as long as the owner lends its picker, and there are some that suit."""
+        self._close_if_unused()
+        self.is_due = False
+        with suppress(Error):
+            self._connect()
+        if not self._spares:
+            self._not_before = time.monotonic() + COOL_OFF
+            return
         own, done = _Slot(connections[self._db]), threading.Event()
         watchman = threading.Thread(target=self._watch, args=(done,), name="workflows", daemon=True)
         watchman.start()
         self._picker.is_overlapping = True
         try:
-            self._take_turns(self._start(own, job), list(self._spares))
+            self._take_turns([*self._spares, own])
         finally:
             done.set()
             watchman.join()
             connections[self._db] = own.connection
-            self._quick_jobs = 0 if self.is_ending else WARM_UP
+            self._quick_jobs = 0 if self.is_ending else WARM_UP - 1
             self._picker.is_overlapping = self.is_ending = False
             self._used_at = time.monotonic()
         if self._errors:
             errors, self._errors = self._errors, []
-            self.close()
             raise errors[0]
 
-    def _take_turns(self, slot: _Slot | None, free: list[_Slot]) -> None:
-        while slot:
-            connections[self._db] = slot.connection
-            has_paused = next(slot.work, False) is None
-            # An overrun has it replaced.
-            slot.connection = connections[self._db]
+    def _connect(self) -> None:
+        while len(self._spares) < SPARES:
+            with Transaction(self._db, workers.MAY_OVERLAP()) as tx:
+                if not tx.opened[0][0][0]:
+                    return
+            spare = connections.create_connection(self._db)
+            spare.ensure_connection()
+            self._spares.append(_Slot(spare))
+
+    def _take_turns(self, free: list[_Slot]) -> None:
+        """The oldest goes next. While its answer has yet to come, a free slot takes a job."""
+        turn: _Turn | None = self._start(free.pop())
+        while turn:
+            connections[self._db] = turn.slot.connection
+            turn.awaited = next(turn.work, None)
+            # After an overrun it is a new one.
+            turn.slot.connection = connections[self._db]
             with self._lock:
                 self._turns += 1
-                (self._paused if has_paused else free).append(slot)
-                if has_paused and free and not self._paused[0].has_answer:
-                    slot = self._start(free.pop())
+                if turn.awaited:
+                    self._paused.append(turn)
                 else:
-                    slot = self._paused.popleft() if self._paused else None
+                    free.append(turn.slot)
+                if turn.awaited and free and not self._paused[0].has_answer:
+                    turn = self._start(free.pop())
+                else:
+                    turn = self._paused.popleft() if self._paused else None
 
-    def _start(self, slot: _Slot, job: JobRow | None = None) -> _Slot:
-        slot.executor = Executor(self._db, self._owner, pauses=True)
-        slot.work = self._work(slot.executor, job)
-        return slot
+    def _start(self, slot: _Slot) -> _Turn:
+        executor = Executor(self._db, self._owner, pauses=True)
+        return _Turn(slot, executor, self._work(executor))
 
-    def _work(self, executor: Executor, job: JobRow | None) -> Pausing[None]:
+    def _work(self, executor: Executor) -> Pausing[None]:
+        job = None
         try:
-            job = job or self._claim(executor)
+            job = self._claim(executor)
             while job and _suits(job):
                 job = yield from executor.executing(job)
             if job:
@@ -164,35 +176,36 @@ class Overlap:
             self._owner.left_claimed(self._db, None if is_conflict(error) else job)
 
     def _claim(self, executor: Executor) -> JobRow | None:
+        if not (picker := self._owner.picker_after(self._db)):
+            return None
         session = session_of(connections[self._db])
         session.tune()
         session.replan()
-        picker = self._owner.picker_after(self._db)
-        if picker and (wanted := picker.claim_with_commit()):
-            return picker.claimed(wanted[0], executor.chain.claim(picker, *wanted))
-        return None
+        wanted = picker.claim_with_commit()
+        return wanted and picker.claimed(wanted[0], executor.chain.claim(picker, *wanted))
 
     def _watch(self, done: threading.Event) -> None:
         recalls, seen = [], -1
         while not done.wait(QUICK):
             with self._lock:
                 if seen == self._turns:
-                    self.is_ending = True
+                    self.is_ending, self._not_before = True, time.monotonic() + COOL_OFF
                     # One that waits for a lock stays with the main thread, which can time it.
-                    for slot in [slot for slot in self._paused if slot.has_answer]:
-                        self._paused.remove(slot)
-                        recalls.append(threading.Thread(target=self._recall, args=(slot,)))
-                        recalls[-1].start()
+                    for turn in [turn for turn in self._paused if turn.has_answer]:
+                        recall = threading.Thread(target=self._recall, args=(turn,), daemon=True)
+                        recall.start()
+                        recalls.append(recall)
+                        self._paused.remove(turn)
                 seen = self._turns
         for recall in recalls:
             recall.join()
 
-    def _recall(self, slot: _Slot) -> None:
-        slot.executor.is_recalled = True
-        slot.connection.inc_thread_sharing()
-        connections[self._db] = slot.connection
-        finish(slot.work)
-        slot.connection.dec_thread_sharing()
+    def _recall(self, turn: _Turn) -> None:
+        connection = connections[self._db] = turn.slot.connection
+        connection.inc_thread_sharing()
+        turn.executor.is_recalled = True
+        finish(turn.work)
+        connection.dec_thread_sharing()
         del connections[self._db]
         connections.close_all()
 

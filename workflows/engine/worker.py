@@ -17,7 +17,7 @@ from workflows.engine.executor import Executor
 from workflows.engine.lookout import Lookout
 from workflows.engine.outages import Outage
 from workflows.engine.overlap import Overlap
-from workflows.engine.picker import Ask, Picker
+from workflows.engine.picker import Picker
 from workflows.engine.threads import Threads
 from workflows.engine.time_limits import Deadline, Watch
 from workflows.store import hints, jobs, workers
@@ -101,21 +101,21 @@ class Worker:
             return False
         self._slice_ends = time.monotonic() + SLICE
         self._watch.begin(self.databases.index(db))
-        job, ran = None, False
+        executor, overlap = Executor(db, self), self._overlaps[db]
+        job, ran = None, overlap.is_due
         try:
-            executor, overlap = Executor(db, self), self._overlaps[db]
-            overlaps = overlap.is_due
-            job = self._claim(db, None if overlaps else executor.chain.claim)
-            ran = job is not None
-            if job and overlaps and overlap.begin(job):
-                first, job = job, None
-                overlap.run(first)
+            self._get_ready(db)
+            if overlap.is_due:
+                overlap.run()
+            else:
+                job = self._lookouts[db].claim(executor.chain.claim)
             while job:
-                began, done = time.monotonic(), job
+                ran, began, done = True, time.monotonic(), job
                 job = self._execute(executor, job)
                 overlap.note(done, time.monotonic() - began)
             self.outages[db].passed()
         except Exception as error:
+            overlap.close()
             self.left_claimed(db, None if is_conflict(error) else job)
             self._resting_until[db] = time.monotonic() + self.outages[db].failed(error)
         finally:
@@ -125,13 +125,12 @@ class Worker:
             reset_queries()
         return ran
 
-    def _claim(self, db: str, ask: Ask | None) -> JobRow | None:
+    def _get_ready(self, db: str) -> None:
         if db in self._unregistered:
             leases.register(db, self.id, os.getpid())
             self._unregistered.discard(db)
         if db in self._untidy:
             self._tidy(db)
-        return self._lookouts[db].claim(ask)
 
     def _execute(self, executor: Executor, job: JobRow) -> JobRow | None:
         if not job.crashes:
@@ -211,11 +210,11 @@ class Worker:
 
     def picker_after(self, db: str, *, launching: bool = False) -> Picker | None:
         self._launching, overlap = launching, self._overlaps[db]
-        if overlap.is_ending:
+        if overlap.is_due or overlap.is_ending:
             return None
         if (now := time.monotonic()) > self._slice_ends:
             needed = len(self.databases) > 1 or self._untidy or now > self._work_ends
-            if needed or self._turns[db].matter or overlap.is_due or self._is_wanted():
+            if needed or self._turns[db].matter or self._is_wanted():
                 return None
             self._slice_ends = now + SLICE
         return self._pickers[db]

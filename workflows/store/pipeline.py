@@ -54,7 +54,6 @@ class Pipeline:
         return not link.is_busy()
 
     def receive(self, optional: int = 0) -> list[Rows]:
-        """If one of the last `optional` queries has failed, the rows of those before it."""
         link, queries = self._raw.pgconn, self.unanswered
         try:
             results = self._raw.wait(self._results(link, len(queries)))

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from workflows.store.pipeline import Pipeline
-from workflows.store.statement import Query, Rows, Statement
+from workflows.store.statement import BEGIN, Query, Rows, Statement
 
 # A connection that has run this many batches will last long enough to repay preparing.
 LASTING = 20
 REPLAN_EVERY = 1.0
 _IDLE = 0  # libpq's PQTRANS_IDLE
+_BEGIN_AT = {
+    level: Statement(f"BEGIN ISOLATION LEVEL {level.replace('_', ' ')}", prepare=False)
+    for level in ("READ_UNCOMMITTED", "READ_COMMITTED", "REPEATABLE_READ", "SERIALIZABLE")
+}
 
 
 def session_of(connection: Any) -> "Session":
@@ -50,7 +54,13 @@ class Session:
         """Whether `send` will take any queries."""
         return False
 
-    def run(self, queries: Sequence[Query]) -> list[Rows]:
+    def begin(self) -> Query:
+        """For a session that `batches`: BEGIN at the project's isolation level."""
+        level = self.raw.isolation_level
+        return _BEGIN_AT[level.name]() if level else BEGIN()
+
+    def run(self, queries: Sequence[Query], optional: int = 0) -> list[Rows]:
+        """Through a pipeline, a failure in the last `optional` queries only cuts the rows short."""
         results: list[Rows] = []
         with self.connection.cursor() as cursor:
             for statement, values in queries:
@@ -63,6 +73,9 @@ class Session:
     def send(self, queries: Sequence[Query]) -> bool:
         """Sends the queries without waiting, if it can. `receive` then gives their rows."""
         return False
+
+    def has_answer(self) -> bool:
+        return self.pipeline is not None and self.pipeline.has_answer()
 
     def receive(self, optional: int = 0) -> list[Rows]:
         assert self.pipeline
@@ -101,9 +114,9 @@ class Psycopg3Session(Session):
         # Whoever logs or wraps queries expects them on Django's cursor.
         return bool(self.connection.execute_wrappers or self.connection.queries_logged)
 
-    def run(self, queries: Sequence[Query]) -> list[Rows]:
+    def run(self, queries: Sequence[Query], optional: int = 0) -> list[Rows]:
         if self.send(queries):
-            return self.receive()
+            return self.receive(optional)
         connection = self.connection
         if connection.features.uses_server_side_binding:
             return super().run(queries)

@@ -42,3 +42,6 @@ class Statement:
 
 Query = tuple[Statement, Sequence[Any]]
 Rows = list[Any]
+
+BEGIN = Statement("BEGIN", prepare=False)
+COMMIT = Statement("COMMIT", prepare=False)

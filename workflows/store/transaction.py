@@ -9,20 +9,13 @@ from typing import Any, Self
 
 from django.db import DatabaseError, Error, connections, transaction
 
+from workflows.store import ahead
 from workflows.store.faults import explain, is_conflict
-from workflows.store.session import Session, session_of
-from workflows.store.statement import Query, Rows, Statement
+from workflows.store.session import session_of
+from workflows.store.statement import COMMIT, Query, Rows, Statement
 
 logger = logging.getLogger("workflows")
 
-_BEGIN: dict[str | None, Statement] = {
-    None: Statement("BEGIN", prepare=False),
-    **{
-        level: Statement(f"BEGIN ISOLATION LEVEL {level.replace('_', ' ')}", prepare=False)
-        for level in ("READ_UNCOMMITTED", "READ_COMMITTED", "REPEATABLE_READ", "SERIALIZABLE")
-    },
-}
-_COMMIT = Statement("COMMIT", prepare=False)
 _COMMIT_AND_BEGIN = Statement("COMMIT AND CHAIN", prepare=False)
 _REOPENINGS = 10
 _TAKE_WRITE_LOCK = Statement("UPDATE workflows_pause SET step = step WHERE 0")
@@ -35,38 +28,6 @@ def run(db: str, *queries: Query) -> list[Rows]:
     except DatabaseError as error:
         explain(error)
         raise
-
-
-def run_and_open(db: str, query: Query, opening: Sequence[Query]) -> tuple[Rows, list[Rows] | None]:
-    """On a pipelined session: commits the query, and opens a transaction in the same round trip."""
-    session = session_of(connections[db])
-    try:
-        session.send([_BEGIN[None](), query, _COMMIT(), _begin(session), *opening])
-        results = session.receive(len(opening))
-    except DatabaseError as error:
-        explain(error)
-        undo_opening(db)
-        raise
-    return results[1], _whole(db, results[4:], opening)
-
-
-def _whole(db: str, opened: list[Rows], opening: Sequence[Query]) -> list[Rows] | None:
-    """An opening that went ahead and failed is undone. Its own job will meet that error again."""
-    if len(opened) == len(opening):
-        return opened
-    undo_opening(db)
-    return None
-
-
-def undo_opening(db: str) -> None:
-    """Rolls back what was opened ahead, for a transaction that will not be entered."""
-    with suppress(Error):  # Then the connection is lost, which its next query will find.
-        connections[db].rollback()
-
-
-def _begin(session: Session) -> Query:
-    level = session.raw.isolation_level
-    return _BEGIN[level and level.name]()
 
 
 class _OwnHook(partial[object]):
@@ -134,7 +95,7 @@ class Transaction:
     def begin_early(self) -> bool:
         """Before the block: sends the opening, if it can do so without waiting for the answer."""
         if self._atomic is None and not self._is_begun:
-            self._is_sent = self.session.send([_begin(self.session), *self._opening])
+            self._is_sent = self.session.send([self.session.begin(), *self._opening])
         return self._is_sent
 
     def commit_early(self) -> bool:
@@ -147,9 +108,7 @@ class Transaction:
     def _exchange(self, queries: Sequence[Query], optional: int = 0) -> list[Rows]:
         """The queries' rows. They may have been sent early."""
         was_sent, self._is_sent = self._is_sent, False
-        if was_sent or (optional and self.session.send(queries)):
-            return self.session.receive(optional)
-        return self.session.run(queries)
+        return self.session.receive(optional) if was_sent else self.session.run(queries, optional)
 
     def __enter__(self) -> Self:
         # Above READ COMMITTED, a lock that had to wait fails if its holder changed the row.
@@ -165,7 +124,7 @@ class Transaction:
     def _open(self) -> Self:
         if self._atomic is None:
             self._set_open(True)
-            lead = [_begin(self.session)]
+            lead = [self.session.begin()]
         else:
             lead = self._enter_atomic(self._atomic)
         try:
@@ -205,7 +164,7 @@ class Transaction:
         try:
             connection.validate_no_broken_transaction()
             if self._atomic is None:
-                self._commit_by_hand()
+                opened_ahead = self._commit_by_hand()
             else:
                 self.closed = self.flush()
                 if self._final and self._nested:
@@ -219,7 +178,7 @@ class Transaction:
             del connection.run_on_commit[self._hooks_before :]
         if self._atomic is None:
             self._set_open(False)
-            self.opened_ahead = _whole(self.db, self.opened_ahead or [], self.next_opening) or None
+            self.opened_ahead = ahead.if_whole(self.db, opened_ahead, self.next_opening)
         else:
             self._atomic.__exit__(None, None, None)
         self.committed = True
@@ -230,13 +189,13 @@ class Transaction:
     def _closing(self) -> list[Query]:
         if self.connection.run_on_commit:
             self.next_opening = ()
-        commit = _COMMIT_AND_BEGIN if self.next_opening else _COMMIT
+        commit = _COMMIT_AND_BEGIN if self.next_opening else COMMIT
         return [*self._pending, commit(), *self.next_opening]
 
-    def _commit_by_hand(self) -> None:
+    def _commit_by_hand(self) -> list[Rows]:
         results = self._exchange(self._closing(), len(self.next_opening))
         self.closed = results[: len(self._pending)]
-        self.opened_ahead = results[len(self._pending) + 1 :]
+        return results[len(self._pending) + 1 :]
 
     def _run_hooks(self, hooks: list[Any]) -> None:
         while hooks:

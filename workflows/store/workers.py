@@ -63,9 +63,10 @@ SET_CRASHES = Statement(
 )
 
 # Whether over half of the connections that the server, the database and the role allow are free.
-HAS_ROOM = Statement(
+# At a stricter isolation level, more transactions at once would mostly mean more conflicts.
+MAY_OVERLAP = Statement(
     """
-    SELECT 2 * count(datid) < LEAST(
+    SELECT current_setting('transaction_isolation') = 'read committed' AND 2 * count(datid) < LEAST(
         current_setting('max_connections')::int,
         (SELECT NULLIF(datconnlimit, -1) FROM pg_database WHERE datname = current_database()),
         (SELECT NULLIF(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user)

@@ -24,8 +24,8 @@ def _around(owner, name):
 
 
 def install():
-    @_around(Executor, "execute")
-    def execute(original, executor, job):
+    @_around(Executor, "executing")
+    def executing(original, executor, job):
         cross(f"{job.state} after the claim")
         return original(executor, job)
 
