@@ -145,8 +145,7 @@ class Executor:
             self.release(job, time.time() + (0 if is_conflict(error) else CHORE_FAILED))
             self.host.failed(error)
             return None
-        info = capture(error, task.name)
-        record_it = partial(_record_failure, error=error, info=info, no_effect=no_effect)
+        record_it = partial(_record_failure, error=error, no_effect=no_effect)
         session, following = session_of(connections[self.db]), None
         try:
             following, _call = yield from self._commit(job, task, record_it, wait=True)
@@ -155,7 +154,7 @@ class Executor:
         except (Exception, SystemExit, Overrun) as problem:
             if session.lost or is_conflict(problem):
                 raise
-            self._set_aside(job, task, problem, info)
+            self._set_aside(job, task, problem, capture(error, task.name))
         limits.handler_ended(self.db, job)
         self.host.failed(error)
         return following
@@ -179,8 +178,11 @@ class Executor:
             try:
                 with hold:
                     call = work(hold, task, job)
-            except StopIteration as error:
-                raise _Stopped(error) from error
+            except Exception as error:
+                tx.is_followed = not wait
+                if isinstance(error, StopIteration):
+                    raise _Stopped(error) from error
+                raise
             self.chain.link(hold, task, self._picker(job, launching=call is not None))
             if self._pauses and tx.commit_early():
                 timed.close()
@@ -252,8 +254,9 @@ class Executor:
 
 
 def _record_failure(
-    hold: Hold, task: Task, job: JobRow, *, error: BaseException, info: ErrorInfo, no_effect: bool
+    hold: Hold, task: Task, job: JobRow, *, error: BaseException, no_effect: bool
 ) -> None:
+    info = capture(error, task.name)
     if no_effect:
         outcomes = (Execution.Outcome.UNKNOWN, Execution.Outcome.REFUSED)
         journal.change(hold, job.key, *outcomes, job.version)

@@ -10,7 +10,7 @@ from workflows.store.statement import BEGIN, Query, Rows, Statement
 # A connection that has run this many batches will last long enough to repay preparing.
 LASTING = 20
 REPLAN_EVERY = 1.0
-_IDLE = 0  # libpq's PQTRANS_IDLE
+_IDLE, _IN_TRANSACTION = 0, 2  # libpq's PQTRANS_IDLE and PQTRANS_INTRANS
 _BEGIN_AT = {
     level: Statement(f"BEGIN ISOLATION LEVEL {level.replace('_', ' ')}", prepare=False)
     for level in ("READ_UNCOMMITTED", "READ_COMMITTED", "REPEATABLE_READ", "SERIALIZABLE")
@@ -43,6 +43,7 @@ class Session:
     def __init__(self, connection: Any) -> None:
         self.connection = connection
         self.raw = connection.connection
+        self._owes_rollback = False
 
     @property
     def lost(self) -> bool:
@@ -56,8 +57,17 @@ class Session:
 
     def begin(self) -> Query:
         """For a session that `batches`: BEGIN at the project's isolation level."""
+        if self._owes_rollback:
+            self._owes_rollback = False
+            return _ROLLBACK_AND_BEGIN()
         level = self.raw.isolation_level
         return _BEGIN_AT[level.name]() if level else BEGIN()
+
+    def put_off_rollback(self) -> bool:
+        """Leaves it to the next `begin`, if it can. No other query may come between."""
+        if self.is_pipelined:
+            self._owes_rollback = self.raw.pgconn.transaction_status == _IN_TRANSACTION
+        return self._owes_rollback
 
     def run(self, queries: Sequence[Query], optional: int = 0) -> list[Rows]:
         """Through a pipeline, a failure in the last `optional` queries only cuts the rows short."""
@@ -180,4 +190,5 @@ class Psycopg3Session(Session):
 
 
 _BACKEND_PID = Statement("SELECT pg_backend_pid()", prepare=False)
+_ROLLBACK_AND_BEGIN = Statement("ROLLBACK AND CHAIN", prepare=False)
 _REPLAN = Statement("DISCARD PLANS", prepare=False)

@@ -68,6 +68,8 @@ class Transaction:
         # `opened_ahead` has its rows, to hand to that transaction.
         self.next_opening: Sequence[Query] = ()
         self.opened_ahead: list[Rows] | None = None
+        # If it fails, the caller's next query will be another transaction's opening.
+        self.is_followed = False
         self._is_begun = opened is not None
         self._is_sent = False
         self._opening = opening
@@ -221,6 +223,9 @@ class Transaction:
         self._set_open(False)
         if connection.closed_in_transaction:
             connection.connection = None
+            return
+        if self.is_followed and self.session.put_off_rollback():
+            connection.run_on_commit = []
             return
         try:
             connection.rollback()
