@@ -29,6 +29,7 @@ def parse():
     add("--faults", type=int, default=300, help="default: %(default)s")
     add("--database", type=str.lower, choices=["postgresql", "sqlite"], default="postgresql")
     add("--lease", type=float, default=1, help="in seconds; default: %(default)s")
+    add("--steps-only", action="store_true", help="backlogs of steps, struck while they overlap")
     add("--sabotage", choices=["guard", "journal"], help="take this safeguard out of the engine")
     add("--output", type=Path, help="a directory for the logs, and each broken record's story")
     options = parser.parse_args()

@@ -9,7 +9,7 @@ from tests.chaos.plans import BOOKINGS_AT_ONCE, NOTICES, PARCELS
 from tests.chaos.service import CALLS, receipt_for
 
 SUCCESSES = {"shipped", "booked", "thanked"}
-ENDS = {*SUCCESSES, "expired", "written_off", "abandoned"}
+ENDS = {*SUCCESSES, "expired", "written_off", "abandoned", "paid_out"}
 REVIEWS = {"failed", "review"}
 # The handlers and transitions that write one row each time.
 WRITERS = {"reserve", "release", "remind", "triage", "pack", "thank"}

@@ -61,13 +61,15 @@ def moment_of(request):
     return "applying a result" if request.operation == "applying" else request.about
 
 
-def schedule(seed, count, vendor):
+def schedule(seed, count, vendor, steps_only):
     """Every kind comes once before any comes twice, so that a short run has them all."""
     chance, weights = random.Random(f"{seed}/faults"), WEIGHTS[vendor]
     names = chance.sample(list(weights), len(weights))
     names += chance.choices(list(weights), list(weights.values()), k=count)
 
     def moment(name):
+        if steps_only:
+            return chance.choice(("in a step", "after a commit"))
         late_commit = name == "freeze a cluster" and chance.random() < 0.5
         return UNLOCKED if late_commit else chance.choice(MOMENTS)
 

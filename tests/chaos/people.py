@@ -57,9 +57,9 @@ class People:
     def __exit__(self, *error):
         self._leaving.set()
 
-    def arrive(self, numbers, within):
+    def arrive(self, numbers, within, together):
         """Creates these records over that many seconds, singly and in bulk."""
-        groups = [numbers[start : start + 5] for start in range(0, len(numbers), 5)]
+        groups = [numbers[start : start + together] for start in range(0, len(numbers), together)]
         for position, group in enumerate(groups):
             self.later(within * position / len(groups), self._create, group)
         self.later(within / 2, async_task, "os.getpid")

@@ -34,7 +34,7 @@ DONATIONS = {
 ERRANDS = {(): 16, ("error",): 1, ("busy",): 1, ("reset",): 1}
 
 
-def plan_for(seed, number):
+def plan_for(seed, number, steps_only=False):
     chance = random.Random(f"{seed}/{number}")
 
     def pick(weights):
@@ -43,7 +43,7 @@ def plan_for(seed, number):
     def seconds(longest):
         return round(chance.uniform(0, longest), 3)
 
-    workflow = pick({"Order": 11, "Booking": 4, "Donation": 5})
+    workflow = "Payout" if steps_only else pick({"Order": 11, "Booking": 4, "Donation": 5})
     return {
         "workflow": workflow,
         # Its steps tell the service where they are, so that a fault can strike just there.

@@ -38,7 +38,8 @@ def run(options, url, overrides, postgres):
     started = time.monotonic()
     call_command("migrate", run_syncdb=True, verbosity=0)
     gathering.install_witness()
-    plans = {number: plan_for(options.seed, number) for number in range(1, options.records + 1)}
+    numbers = range(1, options.records + 1)
+    plans = {number: plan_for(options.seed, number, options.steps_only) for number in numbers}
     with contextlib.ExitStack() as stack:
         service = stack.enter_context(Service(plans))
         clusters = [_cluster(name, url, overrides, service, options) for name in "ab"]
@@ -88,15 +89,17 @@ def _close(cluster, output):
 def _storm(options, numbers, people, faults):
     """Each fault has its share of the records, which arrive around it."""
     count = max(options.faults, 1)
-    gap = max(GAP, len(numbers) / count / RECORDS_A_SECOND)
-    strikes = schedule(options.seed, options.faults, connection.vendor) or [None]
-    for position, strike in enumerate(strikes):
+    gap, together = max(GAP, len(numbers) / count / RECORDS_A_SECOND), 5
+    if options.steps_only:
+        gap, together = GAP, len(numbers)
+    strikes = schedule(options.seed, options.faults, connection.vendor, options.steps_only)
+    for position, strike in enumerate(strikes or [None]):
         _let_clusters_catch_up(people)
         if strike:
             faults.wait_for_turn(strike[0])
         ends = time.monotonic() + gap
         share = slice(len(numbers) * position // count, len(numbers) * (position + 1) // count)
-        people.arrive(numbers[share], gap)
+        people.arrive(numbers[share], gap, together)
         if strike:
             time.sleep(gap * strike[2] / 2)
             faults.strike(*strike)

@@ -48,6 +48,14 @@ def test_every_promise_holds_under_every_kind_of_fault(tmp_path, database, kinds
 
 
 @pytest.mark.postgres
+def test_every_promise_holds_for_steps_that_overlap(tmp_path):
+    code, figures, broken = chaos(tmp_path, "--steps-only --records 3000 --faults 8")
+
+    assert (code, broken) == (0, set())
+    assert {"paid_out", "abandoned"} <= figures["final states"].keys()
+
+
+@pytest.mark.postgres
 @pytest.mark.parametrize(
     ("safeguard", "promise"),
     [

@@ -8,19 +8,9 @@ from django.db import connection, transaction
 
 from tests.apps.crashes import ledger
 from tests.apps.crashes.models import Booking, Counter, Payment
-from tests.crashes.watching import assert_paid_once, begun, run_task, settled
+from tests.crashes.watching import assert_paid_once, backends, begun, run_task, settled
 from tests.support.waiting import wait_until
 from workflows.models import Job
-
-
-def backends(condition="TRUE"):
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_stat_clear_snapshot()")
-        cursor.execute(
-            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
-            f"AND backend_type = 'client backend' AND pid <> pg_backend_pid() AND {condition}"
-        )
-        return cursor.fetchone()[0]
 
 
 @pytest.mark.postgres

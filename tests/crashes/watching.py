@@ -3,6 +3,7 @@
 import os
 import signal
 
+from django.db import connection
 from django_q.tasks import async_task
 
 from tests.apps.crashes import ledger
@@ -42,6 +43,16 @@ def run_task(name, *acts, **options):
     """Queues one of the project's own tasks, waits until it begins, and returns that run."""
     async_task("tests.apps.crashes.acts.task", name, *acts, **options)
     return wait_until(lambda: ledger.read(name), 60)[0]
+
+
+def backends(condition="TRUE"):
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_stat_clear_snapshot()")
+        cursor.execute(
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
+            f"AND backend_type = 'client backend' AND pid <> pg_backend_pid() AND {condition}"
+        )
+        return cursor.fetchone()[0]
 
 
 def keeper_pid(cluster):

@@ -264,11 +264,13 @@ def test_on_commit_hooks_run_after_their_step_and_cannot_fail_it():
     assert (seen, fresh(purchase).state) == (["charge"], "paid")
 
 
-def test_raise_errors_lets_the_exception_out():
-    plan("reserve", ValueError("no stock"))
-    Purchase.objects.create()
-    with pytest.raises(ValueError, match="no stock"):
+@pytest.mark.parametrize("kind", [ValueError, StopIteration])
+def test_raise_errors_lets_the_exception_out_once_it_is_recorded(kind):
+    plan("reserve", kind("no stock"))
+    purchase = Purchase.objects.create()
+    with pytest.raises(kind, match="no stock"):
         drain(raise_errors=True)
+    assert purchase.workflow.error.exception == f"builtins.{kind.__name__}"
 
 
 def test_a_handler_cannot_be_called_directly():

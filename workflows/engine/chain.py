@@ -72,7 +72,7 @@ class Chain:
     def _adopt(self, claimed: Rows, opened: list[Rows] | None) -> None:
         """Keeps what was opened if it holds the claimed job, and that job will begin at once."""
         job = jobs.first(claimed)
-        if opened and job and not job.crashes and opened[2] and opened[2][0][-1] == job.claim:
+        if opened and job and not job.crashes and openings.has_locked(opened, job):
             self._opened_ahead = opened
         elif opened:
             ahead.undo(self._db)

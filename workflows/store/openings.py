@@ -1,7 +1,7 @@
 """What a job's transaction opens with: the worker's mark, the record's lock, and the job's.
 
-The answers are those of the mark, the record, the record's open matters followed by the job's
-claim, and if asked for the journal. The job gives no row unless the worker still has it.
+The answers are: the mark's; the record; its open matters, followed by the job's claim; and, if
+asked for, its journal. The third has no row unless the worker still has the job.
 """
 
 from functools import cache
@@ -12,7 +12,7 @@ from django.db import connections
 from workflows.models import Execution
 from workflows.store import jobs, records, rows, workers
 from workflows.store.jobs import JobRow
-from workflows.store.statement import Query, Statement
+from workflows.store.statement import Query, Rows, Statement
 
 _JOB = (
     f"SELECT {records.OPEN.format(record='j.record', model='j.model')}, claim FROM workflows_job j"
@@ -42,10 +42,18 @@ def of_noted(model: Any, db: str, worker: int, label: str, *, journal: bool) -> 
     return [*opening, executions(label)] if journal else opening
 
 
+def has_locked(opened: list[Rows], job: JobRow) -> bool:
+    """Whether `of_noted` got the record, and the job under this very claim."""
+    _mark, found, matters, *_journal = opened
+    return bool(found and matters and matters[0][-1] == job.claim)
+
+
 @cache
 def _by_noted_record(model: Any, db: str) -> tuple[Statement, Statement]:
-    pk = f"CAST({_NOTED_RECORD} AS {model._meta.pk.cast_db_type(connections[db])})"
+    reader, kind = rows.reader(model, db), model._meta.pk.cast_db_type(connections[db])
+    # The first test uses the index. But a cast may cut or round, and so name another record.
+    is_it = f"{reader.pk} = CAST({_NOTED_RECORD} AS {kind}) AND {reader.pk}::text = {_NOTED_RECORD}"
     return (
-        rows.reader(model, db).by_pk(f"{pk} {{skip_locked}}"),
+        reader.where(f"{is_it} {{skip_locked}}"),
         rows.of_record(Execution, db, _NOTED_RECORD),
     )

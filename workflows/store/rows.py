@@ -25,12 +25,9 @@ class Reader:
         self._converters = list(compiler.get_converters(columns).items())
         self.names = [column.target.attname for column in columns]
         quote = connections[db].ops.quote_name
-        self._pk = _verbatim(f"{quote(model._meta.db_table)}.{quote(model._meta.pk.column)}")
-        self.lock = self.by_pk("%s {for_update}")
-        self.try_lock = self.by_pk("%s {skip_locked}")
-
-    def by_pk(self, sql: str) -> Statement:
-        return self.where(f"{self._pk} = {sql}")
+        self.pk = _verbatim(f"{quote(model._meta.db_table)}.{quote(model._meta.pk.column)}")
+        self.lock = self.where(f"{self.pk} = %s {{for_update}}")
+        self.try_lock = self.where(f"{self.pk} = %s {{skip_locked}}")
 
     def where(self, clause: str) -> Statement:
         return Statement(f"{self._select} WHERE {clause}", ours=False)

@@ -5,11 +5,13 @@ import ctypes
 import os
 import signal
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from django.apps import apps
 from django.db import connection, transaction
+from django.db.models import F
 
 from tests.apps.crashes import ledger
 
@@ -31,6 +33,35 @@ def next_acts(record, handler, ctx):
         in_transaction=connection.in_atomic_block,
     )
     return filter(None, plan[min(earlier, len(plan) - 1)].split("+"))
+
+
+def surprise(lap):
+    """Does what a test has asked for, once, when the worker has other records locked as well."""
+    asked = ledger.read("surprise")
+    if asked and not ledger.is_set("surprised") and (others := _locked_beside(lap)):
+        is_main = threading.current_thread() is threading.main_thread()
+        ledger.write("surprised", record=lap.pk, others=others, on_main_thread=is_main)
+        for act in asked[0].acts:
+            do(act)
+    elif ledger.is_set("surprised") and not ledger.is_set("another step"):
+        ledger.write("another step")
+
+
+def _locked_beside(lap):
+    others = type(lap).objects.exclude(pk=lap.pk).values_list("pk", flat=True)
+    with transaction.atomic():
+        free = set(others.select_for_update(no_key=True, skip_locked=True))
+        transaction.set_rollback(True)
+    return sorted(set(others) - free)
+
+
+def nudge_the_others():
+    others = ledger.read("surprised")[0].others
+    apps.get_model("crashes", "Lap").objects.filter(pk__in=others).update(nudges=F("nudges") + 1)
+
+
+def fail():
+    raise ValueError("It was asked to.")
 
 
 def do(act):

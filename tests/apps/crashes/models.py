@@ -4,7 +4,7 @@ from asgiref.sync import sync_to_async
 from django.db import models
 
 from tests.apps.core.script import play
-from tests.apps.crashes import acts
+from tests.apps.crashes import acts, ledger
 from workflows import End, Retry, Route, Timeout, connector, step
 from workflows.models import Workflow
 
@@ -70,6 +70,25 @@ class TimedStep(Planned):
         acts.perform(self, "work", ctx)
 
     done = End()
+
+
+class Lap(Workflow):
+    """Goes round until the flag "stop" is set. `acts.surprise` is all that can go wrong."""
+
+    laps = models.IntegerField(default=0)
+    nudges = models.IntegerField(default=0)
+
+    @step(next=[Route("done", when=lambda lap: ledger.is_set("stop")), "run"])
+    def run(self, ctx):
+        self.laps += 1
+        Split.objects.create(lap=self)
+        acts.surprise(self)
+
+    done = End()
+
+
+class Split(models.Model):
+    lap = models.ForeignKey(Lap, models.CASCADE)
 
 
 class HurriedCall(Planned):

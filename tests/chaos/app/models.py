@@ -2,7 +2,7 @@
 
 import time
 
-from django.db import models, transaction
+from django.db import connections, models, transaction
 
 from tests.chaos.app import gateway
 from tests.chaos.plans import BOOKING_TIME_LIMIT, BOOKINGS_AT_ONCE, NOTICES, PARCELS
@@ -53,11 +53,15 @@ class Run(Workflow):
         # Whatever was committed before this moment, the engine could know when it made the call.
         self.loaded_at = time.time()
 
+    @property
+    def is_watched(self):
+        return self.plan["watched"]
+
     def write(self, name, ctx=None, instance="", after="after a commit"):
         key = ctx.idempotency_key if ctx else ""
         Write.objects.create(record=self.pk, name=name, instance=str(instance), key=key)
         self.writes += 1
-        if ctx and self.plan["watched"]:
+        if ctx and self.is_watched:
             gateway.tell("mark", self, "in a step")
             transaction.on_commit(lambda: gateway.tell("mark", self, after))
 
@@ -215,4 +219,33 @@ class Donation(Run):
     written_off = End(success=False)
 
 
-WORKFLOWS = {model.__name__: model for model in (Order, Booking, Donation)}
+class Payout(Run):
+    """Steps alone. A worker overlaps a backlog of these, which it does not do beside calls."""
+
+    parcels = models.IntegerField(default=0)
+    last_connection = None
+
+    @property
+    def is_watched(self):
+        """Only while steps overlap, which shows in their taking turns on several connections."""
+        earlier, Payout.last_connection = Payout.last_connection, connections["default"]
+        return earlier not in (None, Payout.last_connection) and super().is_watched
+
+    @step(next="pack", retry=THRICE)
+    def reserve(self, ctx):
+        self.write("reserve", ctx)
+        self.fail_as_planned(ctx)
+
+    @reserve.compensation
+    def release(self, ctx):
+        self.write("release", ctx)
+
+    @step(next=[Route("pack", when=lambda payout: payout.parcels < PARCELS), "paid_out"])
+    def pack(self, ctx):
+        self.write("pack", ctx, self.parcels)
+        self.parcels += 1
+
+    paid_out = End()
+
+
+WORKFLOWS = {model.__name__: model for model in (Order, Booking, Donation, Payout)}
