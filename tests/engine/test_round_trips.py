@@ -63,7 +63,8 @@ def test_a_backlog_takes_one_round_trip_a_step(run_steps):
 def test_a_claim_opens_its_job_whatever_the_key(run_steps, kind):
     model, key = KINDS[kind]
     crate = model.objects.create(**key())
-    assert run_steps() == 1 + ENDS
+    # With a `Timeout(at=)`, the record's UPDATE does not wait for the commit.
+    assert run_steps() == 2 + ENDS
     assert fresh(crate).trail == "pack "
 
 
