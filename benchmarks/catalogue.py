@@ -57,7 +57,7 @@ WORKLOADS = {
     ),
     "wide": Workload(
         "throughput:backlog",
-        {"runs": 400},
+        {"runs": 1000},
         RIVALS | BARE,
         [Row("The same with 30 fields and related rows", "steps/s", at_least=1.5)],
         work="wide",
@@ -75,14 +75,14 @@ WORKLOADS = {
     ),
     "retry": Workload(
         "throughput:backlog",
-        {"runs": 300},
+        {"runs": 1000},
         RIVALS,
         [Row("Every step fails once", "steps/s", at_least=2)],
         work="retry",
     ),
     "delay": Workload(
         "throughput:backlog",
-        {"runs": 400, "delay": 0.001},
+        {"runs": 1000, "delay": 0.001},
         RIVALS | BARE,
         [Row("Backlog, with 1 ms added to each round trip", "steps/s", at_least=2)],
     ),
@@ -190,7 +190,7 @@ WORKLOADS = {
     ),
     "startup": Workload(
         "inprocess:startup",
-        {"launches": 3},
+        {"launches": 5},
         ALONE | STOCK,
         [Row("manage.py check (baseline: django-q2 and django-fsm)", "ms", **VS_BASELINE)],
     ),

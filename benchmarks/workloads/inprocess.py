@@ -1,5 +1,6 @@
 """What the package costs in a web process or a test, beside the same code without it."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -76,5 +77,12 @@ def drain(runs):
 
 
 def startup(launches):
-    command = [sys.executable, "-m", "django", "check"]
-    return {"ms": _median_ms(lambda _: subprocess.run(command, check=True), range(launches))}
+    """With cached bytecode, as an installed package has."""
+    environment = os.environ | {"PYTHONPYCACHEPREFIX": SPEC.directory}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+
+    def check(_launch):
+        subprocess.run([sys.executable, "-m", "django", "check"], env=environment, check=True)
+
+    check(0)
+    return {"ms": _median_ms(check, range(launches))}

@@ -63,8 +63,8 @@ def test_a_backlog_takes_one_round_trip_a_step(run_steps):
 def test_a_claim_opens_its_job_whatever_the_key(run_steps, kind):
     model, key = KINDS[kind]
     crate = model.objects.create(**key())
-    # With a `Timeout(at=)`, the record's UPDATE does not wait for the commit.
-    assert run_steps() == 2 + ENDS
+    # A multi-table child is saved table by table, so its UPDATE does not wait for the commit.
+    assert run_steps() == 1 + kind.startswith("child") + ENDS
     assert fresh(crate).trail == "pack "
 
 

@@ -76,7 +76,7 @@ def update_row(
         query = None if returning or not chosen else rows.update(table, pk, chosen, connections[db])
         if query is None:
             return update(chosen)
-        if hold and hold.moving and _is_unobserved(hold):
+        if hold and hold.moving and _is_unobserved(record.__class__):
             hold.tx.later(query)
             return UPDATED
         return run(db, query)[0] and UPDATED
@@ -128,11 +128,9 @@ def _is_gaining_child(record: Any, table: Any, db: str, pk: Any) -> bool:
     return True
 
 
-def _is_unobserved(hold: Hold) -> bool:
+def _is_unobserved(model: Any) -> bool:
     """Whether nothing reads the row between this write and the commit, so they can go as one."""
-    model = hold.record.__class__
-    quiet = not post_save.has_listeners(model) and not hold.graph.deadlines
-    return quiet and _has_stock_save(model, model.save)
+    return not post_save.has_listeners(model) and _has_stock_save(model, model.save)
 
 
 @cache
