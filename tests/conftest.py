@@ -4,6 +4,7 @@ import hypothesis
 import pytest
 from django.db import connection
 
+from tests.apps.core import script
 from tests.support.cluster import Cluster
 
 CLUSTERS = pytest.StashKey[list[Cluster]]()
@@ -44,6 +45,11 @@ def pytest_runtest_makereport(item):
         for number, started in enumerate(item.stash.get(CLUSTERS, []), 1):
             report.sections.append((f"Log of cluster {number}", started.log[-20_000:]))
     return report
+
+
+@pytest.fixture(autouse=True)
+def _fresh_script():
+    script.reset()
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 import pytest
 from django.db import connection
 
-from tests.apps.core import script
 from tests.apps.crashes import ledger
 from tests.crashes.watching import LEASE
 from tests.support.servers import PgBouncer, Postgres
@@ -13,7 +12,6 @@ from tests.support.servers import PgBouncer, Postgres
 @pytest.fixture(autouse=True)
 def _fresh_ledger(tmp_path, monkeypatch):
     monkeypatch.setenv(ledger.VARIABLE, str(tmp_path))
-    script.reset()
 
 
 @pytest.fixture

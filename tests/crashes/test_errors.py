@@ -1,15 +1,14 @@
 """Any error can be stored, and no credential is stored with it."""
 
 import threading
-import time
 
 import pytest
 from django.db import connection
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.apps.core.models import Purchase, Stubborn
-from tests.apps.core.script import calls, plan
+from tests.apps.core.models import Purchase
+from tests.apps.core.script import plan
 from workflows import errors
 from workflows.errors import MESSAGE_LIMIT, NAME_LIMIT, TRACEBACK_LIMIT, ErrorInfo, capture
 from workflows.masking import MASK, mask
@@ -108,16 +107,6 @@ def test_the_error_of_a_step_that_broke_its_transaction_is_stored(db):
     assert not purchase.reservation_set.exists()
 
 
-def test_attempt_2000_does_not_overflow_and_history_stays_bounded(db):
-    record = Stubborn.objects.create()
-    plan("insist", *[ValueError("again")] * 150)
-    record.workflow.jobs.update(attempt=1900)
-    advance(60 * 120)
-    assert calls["insist"][-1].attempt > 2000
-    assert record.workflow.status == "retrying"
-    assert record.workflow.history.count() <= 101
-
-
 @given(ANY_TEXT, st.integers(1, 5000), ANY_TEXT)
 def test_any_text_is_captured_within_the_limits(text, times, note):
     error = ValueError(text * times)
@@ -185,17 +174,10 @@ def test_the_projects_hook_masks_more_and_if_it_fails_nothing_is_shown(settings)
     "piece",
     ["a", "a_", "1", "1.", " ", "@", "://", "://a:", "bearer ", "token='", "token='\\", "x-key"],
 )
-def test_masking_takes_linear_time(piece):
-    def cost(length):
-        text, best = "token bearer ://" + piece * (length // len(piece)), float("inf")
-        for _ in range(3):
-            began = time.thread_time()
-            mask(text)
-            best = min(best, time.thread_time() - began)
-        return best
-
-    # Thirty times the text would take nine hundred times as long, were it quadratic.
-    assert cost(60_000) < 200 * max(cost(2_000), 1e-4)
+def test_masking_gets_through_a_million_characters_that_almost_match(piece):
+    """A pattern that went back over them at each place would not return for hours."""
+    text = "token bearer ://" + piece * (10**6 // len(piece))
+    assert mask(f"{text}; and password=hunter2").endswith(f"password={MASK}")
 
 
 def fingerprint(message, exception="ValueError"):

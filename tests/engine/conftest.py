@@ -1,13 +1,6 @@
 import pytest
 from django.contrib.auth.models import Permission, User
 
-from tests.apps.core import script
-
-
-@pytest.fixture(autouse=True)
-def _fresh_script():
-    script.reset()
-
 
 @pytest.fixture
 def user_with(db):

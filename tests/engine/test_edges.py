@@ -1,15 +1,12 @@
 """Everyday Django, where it meets a run."""
 
-from contextlib import contextmanager
-
 import pytest
 from django.core.exceptions import PermissionDenied
-from django.db import transaction
 from django.db.models import F, Value
 
 from tests.apps.core.models import Basket, Cents, Payout, Purchase, Voucher
 from tests.apps.core.script import calls, plan
-from tests.support.runs import fresh
+from tests.support.runs import fresh, rolled_back
 from workflows import StaleRecord, WorkflowError
 from workflows.models import History, Job
 from workflows.testing import drain
@@ -22,13 +19,6 @@ def waiting():
     purchase = Purchase.objects.create(total=5000)
     drain()
     return fresh(purchase)
-
-
-@contextmanager
-def rolled_back():
-    with transaction.atomic():
-        yield
-        transaction.set_rollback(True)
 
 
 def add_one(purchase):

@@ -5,6 +5,7 @@ from django.db import connection, transaction
 
 from tests.apps.core.models import Purchase, Relay, Stubborn
 from tests.apps.core.script import plan
+from tests.support.runs import claim
 from workflows import signals
 from workflows.engine.calls import Call
 from workflows.engine.executor import Executor
@@ -23,12 +24,6 @@ def queries(django_assert_num_queries, monkeypatch):
     return lambda **counts: django_assert_num_queries(counts[connection.vendor])
 
 
-def claimed():
-    picker = Picker("default", 1, lambda task: True)
-    picker.survey()
-    return picker.claim()
-
-
 def test_a_start(queries):
     with queries(postgresql=4, sqlite=5):
         Stubborn.objects.create()
@@ -42,14 +37,14 @@ def test_starting_many_takes_no_more_queries_than_starting_few(queries):
 
 def test_a_step(queries):
     Stubborn.objects.create()
-    job = claimed()
+    job = claim()
     with queries(postgresql=2, sqlite=7):
         Executor("default", _Drain(None, True, None)).execute(job)
 
 
 def test_a_connector(queries):
     purchase = Purchase.objects.create(state="charge")
-    job, host, calls = claimed(), _Drain(None, True, None), list[Call]()
+    job, host, calls = claim(), _Drain(None, True, None), list[Call]()
     host.launch = calls.append
     with queries(postgresql=7, sqlite=20):
         Executor("default", host).execute(job)
@@ -87,7 +82,7 @@ def test_a_records_next_step_opens_with_the_commit_unless_a_hook_comes_between(
     if hook:
         plan("first", lambda relay: transaction.on_commit(look))
     relay = Relay.objects.create()
-    job, host, picker = claimed(), _Drain(None, True, None), Picker("default", 1, lambda task: True)
+    job, host, picker = claim(), _Drain(None, True, None), Picker("default", 1, lambda task: True)
     monkeypatch.setattr(picker, "refresh", lambda: None)
     host.picker_after = lambda *args, **kwargs: picker
     executor = Executor("default", host)

@@ -1,27 +1,18 @@
-import contextlib
-
 import pytest
 from django.core import serializers
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, connection
 from django.db.models import F
 from django.db.models.signals import post_save
 from django.forms import modelform_factory
 from django_fsm import TransitionNotAllowed
 
 from tests.apps.core.models import Purchase
-from tests.support.runs import fresh, path
+from tests.support.runs import fresh, path, rolled_back
 from workflows import StaleRecord, WorkflowError
 from workflows.models import History, Job
 from workflows.testing import drain
 
 pytestmark = pytest.mark.django_db
-
-
-@contextlib.contextmanager
-def rolled_back():
-    with transaction.atomic():
-        yield
-        transaction.set_rollback(True)
 
 
 def test_a_stale_copy_saves_its_edits_and_rewinds_nothing():

@@ -8,6 +8,7 @@ from django.db.models import F
 
 from tests.apps.core.script import calls, plan
 from tests.apps.timing.models import DAY, Grain, Sms, Voicemail
+from tests.support.runs import claim
 from tests.support.waiting import wait_until
 from tests.time.helpers import from_now, meanwhile, state
 from workflows.engine import limits
@@ -21,12 +22,6 @@ pytestmark = pytest.mark.django_db
 
 def create(model, count, **fields):
     return model.objects.bulk_create(model(**fields) for _ in range(count))
-
-
-def claim(worker=1):
-    picker = Picker("default", worker, lambda task: True)
-    picker.survey()
-    return picker.claim()
 
 
 def moves():

@@ -12,7 +12,7 @@ from django.utils import timezone
 from workflows.definition import registry
 from workflows.engine import compensation, starting, timers, visits
 from workflows.engine.history import Entry
-from workflows.engine.hold import Hold, locked, refuse_if_held
+from workflows.engine.hold import locked, refuse_if_held
 from workflows.exceptions import StaleRecord, WorkflowError
 from workflows.models import Trigger, Workflow, snapshot
 from workflows.models.identity import all_rows, database_of, graph_of, record_key
