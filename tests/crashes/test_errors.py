@@ -177,7 +177,7 @@ def test_the_projects_hook_masks_more_and_if_it_fails_nothing_is_shown(settings)
 def test_masking_gets_through_a_million_characters_that_almost_match(piece):
     """A pattern that went back over them at each place would not return for hours."""
     text = "token bearer ://" + piece * (10**6 // len(piece))
-    assert mask(f"{text}; and password=hunter2").endswith(f"password={MASK}")
+    assert mask(f"{text}\n; password=hunter2").endswith(f"password={MASK}")
 
 
 def fingerprint(message, exception="ValueError"):
