@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter as Tally
+from contextlib import closing, contextmanager
 
 import pytest
 from django.db import connection, transaction
 
-from tests.apps.crashes import ledger
-from tests.apps.crashes.models import Booking, Counter, Payment
+from tests.apps.crashes import acts, ledger
+from tests.apps.crashes.models import Booking, Counter, HurriedStep, Payment, TimedStep
 from tests.crashes.watching import assert_paid_once, backends, begun, run_task, settled
+from tests.support.runs import fresh, path
 from tests.support.waiting import wait_until
 from workflows.models import Job
 
@@ -149,3 +151,46 @@ def test_a_write_that_outlasts_the_busy_timeout_and_the_lease_harms_no_job(start
     assert_paid_once(waiting)
     assert not Job.objects.exists()
     assert "lease lapsed" not in cluster.log
+
+
+@pytest.mark.postgres
+def test_a_workflow_whose_migration_is_missing_fails_its_own_records_and_no_others(start):
+    sound = TimedStep.objects.bulk_create(TimedStep() for _ in range(6))
+    HurriedStep.objects.bulk_create(HurriedStep() for _ in range(3))
+    acts.sql("ALTER TABLE crashes_hurriedstep RENAME note TO remark")
+    try:
+        start()
+        wait_until(lambda: not Job.objects.exists())
+    finally:
+        acts.sql("ALTER TABLE crashes_hurriedstep RENAME remark TO note")
+    assert {fresh(record).state for record in sound} == {"done"}
+    assert HurriedStep.objects.failed().count() == 3
+
+
+@contextmanager
+def table_locked(model):
+    """As a migration would have it."""
+    with closing(connection.copy()) as other, other.cursor() as cursor:
+        cursor.execute(f"BEGIN; LOCK TABLE {model._meta.db_table}")
+        yield
+
+
+@pytest.mark.postgres
+def test_a_step_does_not_run_out_of_time_while_the_next_jobs_table_is_locked(start):
+    first, blocked = TimedStep.objects.create(), Payment.objects.create()
+    with table_locked(Payment):
+        start()
+        assert settled(first).state == "done"
+        waiting = "wait_event_type = 'Lock' AND now() - query_start > '2.5 s'"
+        wait_until(lambda: backends(waiting))
+    assert path(first) == [("work", "initial"), ("done", "automatic")]
+    assert_paid_once(blocked)
+
+
+@pytest.mark.postgres
+def test_a_call_does_not_wait_for_the_next_jobs_table(start):
+    calling, blocked = Payment.objects.create(state="charge"), TimedStep.objects.create()
+    with table_locked(TimedStep):
+        start()
+        begun(calling, "charge")
+    assert (settled(calling).state, settled(blocked).state) == ("paid", "done")

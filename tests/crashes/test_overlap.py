@@ -17,10 +17,12 @@ pytestmark = pytest.mark.postgres
 def track(start):
     """A backlog of laps, and a cluster with one free worker: any other waits for the flag "go"."""
 
-    def start_laps(workers=2, **options):
+    def start_laps(workers=2, first=(), **options):
         cluster = start(workers=workers, timeout=300, retry=600, **options)
         if workers > 1:
             run_task("keeps a worker busy", "wait")
+        if first:
+            run_task("in the free worker", *first)
         Lap.objects.bulk_create(Lap() for _ in range(8))
         return cluster
 
@@ -123,9 +125,17 @@ def test_a_death_or_a_cut_connection_costs_no_step_an_attempt(track, act):
     finish()
 
 
-def test_a_steps_commit_hook_runs_before_any_other_step(track):
+def test_each_connection_is_set_up_by_the_projects_receiver(track):
+    track(first=["name_each_connection"])
+    surprise()
+    assert backends("application_name = 'named'") == 4
+    finish()
+
+
+@pytest.mark.parametrize("act", ["after_commit:0", "listen_to_moves"])
+def test_a_steps_hooks_and_receivers_run_before_any_other_step(track, act):
     track()
-    surprise("after_commit:0")
+    surprise(act)
     finish()
     assert ledger.read("after the commit")[0].at < ledger.read("another step")[0].at
 

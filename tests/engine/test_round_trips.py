@@ -25,7 +25,7 @@ def run_steps(monkeypatch):
     """Runs the due steps as a worker does, and returns the number of round trips."""
     for signal in (signals.state_changed, signals.attempt_failed):
         monkeypatch.setattr(signal, "receivers", signal.receivers[:1])
-    monkeypatch.setattr("workflows.engine.hold.Hold.hint", lambda *args: None)
+    monkeypatch.setattr("workflows.store.transaction.Transaction.hint", lambda *args: None)
     picker, host = Picker("default", 1, lambda task: not task.connector), _Drain(None, False, None)
     monkeypatch.setattr(picker, "refresh", lambda: None)
     host.picker_after = lambda *args, **kwargs: picker

@@ -45,20 +45,19 @@ class Chain:
         self._adopt(claimed, opened)
         return claimed
 
-    def link(self, hold: Hold, task: Task, picker: Picker | None) -> None:
-        """Adds the start of the next job to the commit of the held one."""
+    def link(self, hold: Hold, picker: Picker | None, *, opens: bool) -> None:
+        """Adds the next job's claim to the held one's commit, and if `opens`, its opening."""
         tx, opening = hold.tx, []
         self._claiming = None
         self._kept_in_a_row = self._kept_in_a_row + 1 if hold.kept else 0
-        if hold.kept:
+        if hold.kept and opens:
             opening = self._opening(hold.kept, hold.graph.tasks[hold.kept.lane], wait=False)
-        elif picker and (wanted := picker.claim_with_commit()):
+        elif not hold.kept and picker and (wanted := picker.claim_with_commit()):
             following, query = wanted
             self._claiming = picker, following
-            opening = self._opening_of_claimed(picker, following)
+            opening = self._opening_of_claimed(picker, following) if opens else []
             tx.later(jobs.noting(query) if opening else query)
-        # A limited step's permit is cut short between the two transactions.
-        tx.next_opening = () if task.limited else opening
+        tx.next_opening = opening
 
     def following(self, hold: Hold, *, on_own_thread: bool) -> JobRow | None:
         """After that commit. Only the thread that owns the picker may tell it of the claim."""

@@ -1,10 +1,9 @@
 """Durable work that belongs to no one record, such as a bulk retry."""
 
 from collections.abc import Callable
-from functools import partial
 
 from workflows.definition.graph import Kind, Task
-from workflows.store import hints, jobs
+from workflows.store import jobs
 from workflows.store.jobs import JobRow
 from workflows.store.transaction import Transaction
 
@@ -24,7 +23,7 @@ def register(name: str, piece: Piece) -> Task:
 def schedule(tx: Transaction, task: Task, due: float, ref: int, data: str = "") -> None:
     job = JobRow(task.graph_label, str(ref), task.lane, task.kind.value, due, ref=ref, data=data)
     tx.later(jobs.insert(job))
-    tx.on_commit(partial(hints.send, tx.db, task.lane))
+    tx.hint(task.lane)
 
 
 def perform(tx: Transaction, job: JobRow) -> None:
@@ -33,4 +32,4 @@ def perform(tx: Transaction, job: JobRow) -> None:
         tx.later(jobs.DELETE(job.id))
     else:
         tx.later(jobs.rewrite(job._replace(due=due, worker=None, claim=job.claim + 1, crashes=0)))
-        tx.on_commit(partial(hints.send, tx.db, job.lane))
+        tx.hint(job.lane)

@@ -17,7 +17,7 @@ from workflows.engine.calls import Call, overrun
 from workflows.engine.chain import Chain
 from workflows.engine.hold import Hold
 from workflows.engine.picker import Picker, known_task
-from workflows.engine.time_limits import Overrun, discard_connections
+from workflows.engine.time_limits import Overrun
 from workflows.errors import ErrorInfo, capture
 from workflows.models import Execution
 from workflows.models.identity import all_rows
@@ -25,6 +25,7 @@ from workflows.store import hints, jobs, records, rows, workers
 from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
 from workflows.store.session import Session, session_of
+from workflows.store.slots import discard_connections
 from workflows.store.transaction import Transaction, run
 
 logger = logging.getLogger("workflows")
@@ -122,6 +123,7 @@ class Executor:
             self.release(job, job.due)
             return None
         except Overrun as stopped:
+            # It may have struck halfway through anything that they were doing.
             discard_connections()
             too_long = overrun(task).with_traceback(stopped.__traceback__)
             return (yield from self._failing(job, too_long))
@@ -183,7 +185,9 @@ class Executor:
                 if isinstance(error, StopIteration):
                     raise _Stopped(error) from error
                 raise
-            self.chain.link(hold, task, self._picker(job, launching=call is not None))
+            picker = self._picker(job, launching=call is not None)
+            # A call is launched, and a permit cut short, between this commit and the next job.
+            self.chain.link(hold, picker, opens=call is None and not task.limited)
             if self._pauses and tx.commit_early():
                 timed.close()
                 left = max(ends - time.monotonic(), LEAST_TO_COMMIT)

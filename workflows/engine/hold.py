@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from django.db.models import Model, QuerySet
@@ -12,7 +12,7 @@ from workflows.definition.graph import Graph, Task
 from workflows.exceptions import WorkflowError
 from workflows.models import Failure, Job
 from workflows.models.identity import all_rows, record_key
-from workflows.store import hints, jobs, records, rows
+from workflows.store import jobs, records, rows
 from workflows.store.jobs import JobRow
 from workflows.store.statement import Query, Rows
 from workflows.store.transaction import Transaction
@@ -129,16 +129,13 @@ class Hold:
         spared = self._spare.id if self._spare else 0
         self.tx.later(jobs.END_VISIT(self.key, self.graph.label, spared))
 
-    def hint(self, lane: str = "") -> None:
-        self.tx.on_commit(partial(hints.send, self.db, lane))
-
     def _keep(self, job: JobRow) -> None:
         self.kept = job
         self.tx.later(jobs.rewrite(job))
 
     def _queue(self, job: JobRow, statement: Callable[[JobRow], Query]) -> None:
         self.tx.later(statement(job))
-        self.hint(job.lane)
+        self.tx.hint(job.lane)
 
 
 def _holds(connection: Any) -> list[Hold]:

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from functools import partial
 
 from django.utils import timezone
 
@@ -11,7 +10,7 @@ from workflows.engine import inbox
 from workflows.engine.hold import Hold
 from workflows.errors import ErrorInfo
 from workflows.models import Execution, Failure, Job
-from workflows.store import hints, jobs, records, workers
+from workflows.store import jobs, records, workers
 from workflows.store.jobs import JobRow
 from workflows.store.transaction import Transaction
 
@@ -73,7 +72,7 @@ def write_result(db: str, job: JobRow, result: str, *, given_up: bool) -> bool:
             lane = lane_name(job.model, "", Kind.LATE)
             late = JobRow(job.model, job.record, lane, Kind.LATE.value, time.time(), key=job.key)
             tx.later(jobs.insert(late))
-            tx.on_commit(partial(hints.send, db, lane))
+            tx.hint(lane)
     return owned
 
 

@@ -22,6 +22,7 @@ from workflows.store import workers
 from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
 from workflows.store.session import Session, session_of
+from workflows.store.slots import Slot
 from workflows.store.transaction import Transaction
 
 # Connections beside the worker's own: as many as its connectors' clerk and settlers would take.
@@ -42,15 +43,10 @@ class Owner(Host, Protocol):
 
 
 @dataclass(eq=False)
-class _Slot:
-    connection: Any
-
-
-@dataclass(eq=False)
 class _Turn:
     """A slot's jobs, and once they have paused, the session that they wait for."""
 
-    slot: _Slot
+    slot: Slot
     executor: Executor
     work: Pausing[None]
     awaited: Session | None = None
@@ -67,10 +63,10 @@ class Overlap:
         self._picker = picker
         self._db = picker.db
         self._owner = owner
-        # The worker is to take no further job, but for those that `run` takes when it is due.
+        # While either holds, the worker takes no further job: `run` is to begin, or to return.
         self.is_due = self.is_ending = False
         self._quick_jobs = 0
-        self._spares: list[_Slot] = []
+        self._spares: list[Slot] = []
         self._used_at = self._not_before = 0.0
         self._errors: list[BaseException] = []
         # What the main thread shares with the watchman.
@@ -86,42 +82,39 @@ class Overlap:
             can_pause = session_of(connections[self._db]).is_pipelined
             has_cooled = time.monotonic() > self._not_before
             self.is_due = can_pause and has_cooled and self._owner.may_overlap
-        self._close_if_unused()
 
     def rest(self) -> None:
         """The backlog is gone."""
         self._quick_jobs = 0
-        self._close_if_unused()
 
-    def _close_if_unused(self) -> None:
+    def close_if_unused(self) -> None:
         if self._spares and time.monotonic() - self._used_at > LINGER:
             self.close()
 
     def close(self) -> None:
         self.is_due = False
         while self._spares:
-            with suppress(Error):
-                self._spares.pop().connection.close()
+            self._spares.pop().close()
 
     def run(self) -> None:
         """Runs jobs for as long as the owner lends its picker, and there are some that suit."""
-        self._close_if_unused()
         self.is_due = False
+        threads_own, done = connections[self._db], threading.Event()
+        own = Slot(threads_own)
         with suppress(Error):
-            self._connect()
+            self._connect(own, threads_own)
         if not self._spares:
             self._not_before = time.monotonic() + COOL_OFF
             return
-        own, done = _Slot(connections[self._db]), threading.Event()
         watchman = threading.Thread(target=self._watch, args=(done,), name="workflows", daemon=True)
         watchman.start()
         self._picker.is_overlapping = True
         try:
-            self._take_turns([*self._spares, own])
+            self._take_turns([*self._spares, own], threads_own)
         finally:
             done.set()
             watchman.join()
-            connections[self._db] = own.connection
+            own.enter(threads_own)
             self._quick_jobs = 0 if self.is_ending else WARM_UP - 1
             self._picker.is_overlapping = self.is_ending = False
             self._used_at = time.monotonic()
@@ -129,23 +122,25 @@ class Overlap:
             errors, self._errors = self._errors, []
             raise errors[0]
 
-    def _connect(self) -> None:
+    def _connect(self, own: Slot, threads_own: Any) -> None:
         while len(self._spares) < SPARES:
             with Transaction(self._db, workers.MAY_OVERLAP()) as tx:
                 if not tx.opened[0][0][0]:
                     return
-            spare = connections.create_connection(self._db)
-            spare.ensure_connection()
-            self._spares.append(_Slot(spare))
+            spare = Slot(connections.create_connection(self._db))
+            spare.enter(threads_own)
+            try:
+                threads_own.ensure_connection()
+            finally:
+                own.enter(threads_own)
+            self._spares.append(spare)
 
-    def _take_turns(self, free: list[_Slot]) -> None:
+    def _take_turns(self, free: list[Slot], threads_own: Any) -> None:
         """The oldest goes next. While its answer has yet to come, a free slot takes a job."""
         turn: _Turn | None = self._start(free.pop())
         while turn:
-            connections[self._db] = turn.slot.connection
+            turn.slot.enter(threads_own)
             turn.awaited = next(turn.work, None)
-            # After an overrun it is a new one.
-            turn.slot.connection = connections[self._db]
             with self._lock:
                 self._turns += 1
                 if turn.awaited:
@@ -157,14 +152,14 @@ class Overlap:
                 else:
                     turn = self._paused.popleft() if self._paused else None
 
-    def _start(self, slot: _Slot) -> _Turn:
+    def _start(self, slot: Slot) -> _Turn:
         executor = Executor(self._db, self._owner, pauses=True)
-        return _Turn(slot, executor, self._work(executor))
+        return _Turn(slot, executor, self._work(slot, executor))
 
-    def _work(self, executor: Executor) -> Pausing[None]:
+    def _work(self, slot: Slot, executor: Executor) -> Pausing[None]:
         job = None
         try:
-            job = self._claim(executor)
+            job = self._claim(slot, executor)
             while job and _suits(job):
                 job = yield from executor.executing(job)
             if job:
@@ -175,12 +170,10 @@ class Overlap:
             self._errors.append(error)
             self._owner.left_claimed(self._db, None if is_conflict(error) else job)
 
-    def _claim(self, executor: Executor) -> JobRow | None:
+    def _claim(self, slot: Slot, executor: Executor) -> JobRow | None:
         if not (picker := self._owner.picker_after(self._db)):
             return None
-        session = session_of(connections[self._db])
-        session.tune()
-        session.replan()
+        slot.make_ready()
         wanted = picker.claim_with_commit()
         return wanted and picker.claimed(wanted[0], executor.chain.claim(picker, *wanted))
 
@@ -201,7 +194,7 @@ class Overlap:
             recall.join()
 
     def _recall(self, turn: _Turn) -> None:
-        connection = connections[self._db] = turn.slot.connection
+        connection = connections[self._db] = turn.slot.wrapper
         connection.inc_thread_sharing()
         turn.executor.is_recalled = True
         finish(turn.work)

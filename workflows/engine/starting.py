@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from django.utils import timezone
@@ -17,7 +16,7 @@ from workflows.engine.hold import NOTHING_OPEN, Hold
 from workflows.exceptions import WorkflowError
 from workflows.models import Trigger
 from workflows.models.identity import record_key
-from workflows.store import hints, jobs, records
+from workflows.store import jobs, records
 from workflows.store.jobs import JobRow
 from workflows.store.transaction import Transaction
 
@@ -100,5 +99,5 @@ def _start_alike(tx: Transaction, graph: Graph, group: list[Any]) -> None:
         if when:
             job = JobRow(graph.label, "", task.lane, task.kind.value, **when)
             tx.later(jobs.insert_many(job._replace(state=sample.state, version=1), keys))
-    tx.on_commit(partial(hints.send, tx.db))
+    tx.hint()
     visits.announce(sample, "", entry, group)

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from types import FrameType, TracebackType
 
-from django.db import Error, connections
+from django.db import connections
 
 from workflows.conf import config
 from workflows.store.jobs import JobRow
@@ -98,11 +98,3 @@ class Watch:
 
 def _is_switching(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__") in (__name__, "contextlib")
-
-
-def discard_connections() -> None:
-    """After an `Overrun`, which may have struck halfway through anything that they were doing."""
-    for connection in connections.all(initialized_only=True):
-        with suppress(Error):
-            connection.close()
-        del connections[connection.alias]

@@ -60,7 +60,7 @@ def move_deadlines(hold: Hold) -> None:
             unchanged = Q(ends__range=(due - _SLACK, due + _SLACK))
             moved = waiting.exclude(unchanged | Q(pk=hold.job.id if hold.job else 0))
             if moved.update(due=due, ends=due, worker=None, claim=F("claim") + 1):
-                hold.hint()
+                hold.tx.hint()
 
 
 def is_called_off(hold: Hold, task: Task, job: JobRow) -> bool:

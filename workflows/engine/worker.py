@@ -102,6 +102,7 @@ class Worker:
         self._slice_ends = time.monotonic() + SLICE
         self._watch.begin(self.databases.index(db))
         executor, overlap = Executor(db, self), self._overlaps[db]
+        overlap.close_if_unused()
         job, ran = None, overlap.is_due
         try:
             self._get_ready(db)

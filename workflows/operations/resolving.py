@@ -144,7 +144,7 @@ def run_now_held(hold: Hold, *, by: Any = None, reason: str = "") -> None:
         raise _refusal(hold, "there is nothing to run now: no attempt is waiting")
     hold.record.save(using=hold.db)
     history.note(hold, Entry("run_now", Trigger.MANUAL, actor=by, reason=reason))
-    hold.hint()
+    hold.tx.hint()
 
 
 def waiting_jobs(jobs: QuerySet[Job], now: float) -> QuerySet[Job]:

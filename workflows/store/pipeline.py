@@ -24,17 +24,17 @@ class Pipeline:
         self._loaders: dict[Statement, Any] = {}
         # The queries that have been sent, until their answers are read.
         self.unanswered: Sequence[Query] = ()
+        # The statements that are being prepared among them, and the place of each one's answer.
+        self._preparing: list[tuple[int, Statement]] = []
 
     def send(self, queries: Sequence[Query]) -> None:
-        ready = [
-            (self._senders.get(statement) or self._sender(statement), self._dump(values))
-            for statement, values in queries
-        ]
+        ready = [(statement, self._dump(values)) for statement, values in queries]
         link = self._raw.pgconn
         try:
             self.unanswered = queries
             link.enter_pipeline_mode()
-            for (send, what), values in ready:
+            for place, (statement, values) in enumerate(ready):
+                send, what = self._senders.get(statement) or self._sender(statement, place)
                 send(what, values)
             link.pipeline_sync()
             if link.flush():
@@ -56,12 +56,17 @@ class Pipeline:
     def receive(self, optional: int = 0) -> list[Rows]:
         link, queries = self._raw.pgconn, self.unanswered
         try:
-            results = self._raw.wait(self._results(link, len(queries)))
+            results = self._raw.wait(self._results(link, len(queries) + len(self._preparing)))
             link.exit_pipeline_mode()
             self.unanswered = ()
         except BaseException:
             self._raw.close()
             raise
+        while self._preparing:
+            place, statement = self._preparing.pop()
+            if (result := results.pop(place)).status != self._psycopg.pq.ExecStatus.COMMAND_OK:
+                del self._senders[statement]
+                results[place] = result
         answers = []
         try:
             for (statement, _values), result in zip(queries, results, strict=True):
@@ -77,15 +82,17 @@ class Pipeline:
             results += yield from self._psycopg.generators.fetch_many(link)
         return results[:count]
 
-    def _sender(self, statement: Statement) -> tuple[Callable[..., None], bytes]:
+    def _sender(self, statement: Statement, place: int) -> tuple[Callable[..., None], bytes]:
         sql = statement.sql["postgresql"]
         sql %= tuple(f"${number + 1}" for number in range(sql.count("%s")))
-        link = self._raw.pgconn
+        link, text = self._raw.pgconn, sql.encode(self._encoding)
         if statement.name and len(self._senders) < MOST_PREPARED:
-            self._cursor.execute(f"PREPARE {statement.name} AS {sql}")
+            # In its own turn, so that it can neither fail nor hold up the queries before it.
+            link.send_prepare(statement.name.encode(), text)
+            self._preparing.append((place + len(self._preparing), statement))
             self._senders[statement] = link.send_query_prepared, statement.name.encode()
         else:
-            self._senders[statement] = link.send_query_params, sql.encode(self._encoding)
+            self._senders[statement] = link.send_query_params, text
         return self._senders[statement]
 
     def _dump(self, values: Sequence[Any]) -> list[Any]:

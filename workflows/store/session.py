@@ -43,7 +43,7 @@ class Session:
     def __init__(self, connection: Any) -> None:
         self.connection = connection
         self.raw = connection.connection
-        self._owes_rollback = False
+        self.owes_rollback = False
 
     @property
     def lost(self) -> bool:
@@ -57,8 +57,7 @@ class Session:
 
     def begin(self) -> Query:
         """For a session that `batches`: BEGIN at the project's isolation level."""
-        if self._owes_rollback:
-            self._owes_rollback = False
+        if self.owes_rollback:
             return _ROLLBACK_AND_BEGIN()
         level = self.raw.isolation_level
         return _BEGIN_AT[level.name]() if level else BEGIN()
@@ -66,8 +65,8 @@ class Session:
     def put_off_rollback(self) -> bool:
         """Leaves it to the next `begin`, if it can. No other query may come between."""
         if self.is_pipelined:
-            self._owes_rollback = self.raw.pgconn.transaction_status == _IN_TRANSACTION
-        return self._owes_rollback
+            self.owes_rollback = self.raw.pgconn.transaction_status == _IN_TRANSACTION
+        return self.owes_rollback
 
     def run(self, queries: Sequence[Query], optional: int = 0) -> list[Rows]:
         """Through a pipeline, a failure in the last `optional` queries only cuts the rows short."""

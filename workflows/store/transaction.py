@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from django.db import DatabaseError, Error, connections, transaction
 
-from workflows.store import ahead
+from workflows.store import ahead, hints
 from workflows.store.faults import explain, is_conflict
 from workflows.store.session import session_of
 from workflows.store.statement import COMMIT, Query, Rows, Statement
@@ -30,8 +30,8 @@ def run(db: str, *queries: Query) -> list[Rows]:
         raise
 
 
-class _OwnHook(partial[object]):
-    """One of the engine's commit hooks. It needs nothing that a handler left in its thread."""
+class _Hint(partial[None]):
+    """The one commit hook that runs no code of the project's."""
 
 
 class Transaction:
@@ -55,8 +55,8 @@ class Transaction:
         opened: list[Rows] | None = None,
     ) -> None:
         self.db = db
-        self.connection: Any = connections[db]
-        self.session = session_of(self.connection)
+        self.session = session_of(connections[db])
+        self.connection: Any = self.session.connection
         self.opened: list[Rows] = opened or []
         # The rows of the queries that went with the commit.
         self.closed: list[Rows] = []
@@ -92,18 +92,22 @@ class Transaction:
         return self.session.run(pending) if pending else []
 
     def on_commit(self, hook: Callable[[], object]) -> None:
-        self.connection.on_commit(_OwnHook(hook), robust=True)
+        self.connection.on_commit(hook, robust=True)
+
+    def hint(self, lane: str = "") -> None:
+        """Tells idle workers of a new job, after the commit."""
+        self.on_commit(_Hint(hints.send, self.db, lane))
 
     def begin_early(self) -> bool:
         """Before the block: sends the opening, if it can do so without waiting for the answer."""
-        if self._atomic is None and not self._is_begun:
+        if self.session.is_pipelined and not self._is_begun:
             self._is_sent = self.session.send([self.session.begin(), *self._opening])
         return self._is_sent
 
     def commit_early(self) -> bool:
-        """The same for the commit, as the block's last act. Never before a hook of the user's."""
+        """The same for the commit, as the block's last act, unless hooks must follow it at once."""
         hooks = (hook for _savepoints, hook, _robust in self.connection.run_on_commit)
-        if self._atomic is None and all(isinstance(hook, _OwnHook) for hook in hooks):
+        if self.session.is_pipelined and all(isinstance(hook, _Hint) for hook in hooks):
             self._is_sent = self.session.send(self._closing())
         return self._is_sent
 
@@ -235,6 +239,7 @@ class Transaction:
     def _set_open(self, is_open: bool) -> None:
         """What `Atomic` notes on the connection."""
         self.session.raw._autocommit = True
+        self.session.owes_rollback &= is_open
         connection = self.connection
         connection.in_atomic_block = is_open
         connection.autocommit = not is_open

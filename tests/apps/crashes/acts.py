@@ -10,12 +10,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from django.apps import apps
-from django.db import connection, transaction
+from django.db import connection, connections, transaction
+from django.db.backends.signals import connection_created
 from django.db.models import F
 
 from tests.apps.crashes import ledger
+from workflows.signals import state_changed
 
 LONG = 3600
+# As a module that is imported before the cluster forks might keep it.
+KEPT_CONNECTION = connections["default"]
 
 
 def perform(record, handler, ctx):
@@ -58,6 +62,28 @@ def _locked_beside(lap):
 def nudge_the_others():
     others = ledger.read("surprised")[0].others
     apps.get_model("crashes", "Lap").objects.filter(pk__in=others).update(nudges=F("nudges") + 1)
+
+
+def write_on_the_kept_connection(lap):
+    with KEPT_CONNECTION.cursor() as cursor:
+        cursor.execute("INSERT INTO crashes_split (lap_id) VALUES (%s)", [lap.pk])
+
+
+def name_each_connection():
+    """From now on. The receiver goes by `django.db.connection`, and not by its argument."""
+    connection_created.connect(_name_connection)
+
+
+def _name_connection(**details):
+    sql("SET application_name = 'named'")
+
+
+def listen_to_moves():
+    state_changed.connect(_note_move)
+
+
+def _note_move(**details):
+    ledger.write("after the commit")
 
 
 def fail():

@@ -81,7 +81,7 @@ class Lap(Workflow):
     @step(next=[Route("done", when=lambda lap: ledger.is_set("stop")), "run"])
     def run(self, ctx):
         self.laps += 1
-        Split.objects.create(lap=self)
+        acts.write_on_the_kept_connection(self)
         acts.surprise(self)
 
     done = End()
