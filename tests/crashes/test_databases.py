@@ -12,7 +12,7 @@ from tests.apps.crashes.models import Booking, Counter, HurriedStep, Payment, Ti
 from tests.crashes.watching import assert_paid_once, backends, begun, run_task, settled
 from tests.support.runs import fresh, path
 from tests.support.waiting import wait_until
-from workflows.models import Job
+from workflows.models import Failure, Job
 
 
 @pytest.mark.postgres
@@ -168,10 +168,10 @@ def test_a_workflow_whose_migration_is_missing_fails_its_own_records_and_no_othe
 
 
 @contextmanager
-def table_locked(model):
+def table_locked(model, mode="ACCESS EXCLUSIVE"):
     """As a migration would have it."""
     with closing(connection.copy()) as other, other.cursor() as cursor:
-        cursor.execute(f"BEGIN; LOCK TABLE {model._meta.db_table}")
+        cursor.execute(f"BEGIN; LOCK TABLE {model._meta.db_table} IN {mode} MODE")
         yield
 
 
@@ -194,3 +194,25 @@ def test_a_call_does_not_wait_for_the_next_jobs_table(start):
         start()
         begun(calling, "charge")
     assert (settled(calling).state, settled(blocked).state) == ("paid", "done")
+
+
+@pytest.mark.postgres
+def test_a_failure_that_cannot_be_recorded_in_time_is_set_aside_and_costs_no_worker(start):
+    cluster = start(TIME_LIMIT=3)
+    workers = cluster.worker_pids
+    with table_locked(Failure, "EXCLUSIVE"):
+        record = TimedStep.objects.create(plan={"work": ["fail"]})
+        began = begun(record, "work").at
+        reconnected = f"date_part('epoch', backend_start) > {began}"
+        wait_until(lambda: backends(f"wait_event_type = 'Lock' AND {reconnected}"))
+    assert settled(record).workflow.error.message == "It was asked to."
+    assert (len(ledger.runs(record, "work")), cluster.worker_pids) == (1, workers)
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize("ending", ["", "+fail"])
+def test_an_unfinished_iterator_harms_no_later_step(start, ending):
+    plans = [f"leave_an_iterator{ending}", "drop_the_iterator"] * 3
+    records = [TimedStep.objects.create(plan={"work": [plan]}) for plan in plans]
+    start()
+    assert [settled(record).state for record in records[1::2]] == ["done"] * 3

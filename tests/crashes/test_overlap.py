@@ -1,5 +1,7 @@
 """Under a backlog, a worker has several steps under way. None may suffer for another."""
 
+from contextlib import closing
+
 import pytest
 from django.db import connection, transaction
 from django.db.models import Count, Sum
@@ -96,15 +98,15 @@ def test_a_step_or_a_commit_that_goes_wrong_fails_its_own_record_alone(track, ac
     finish(but=[failing])
 
 
-def test_a_commit_that_waits_for_a_lock_meets_its_time_limit(track):
+@pytest.mark.parametrize("beside", [(), ("speak_at_commit", "slow_the_next")])
+def test_a_commit_that_waits_for_a_lock_meets_its_time_limit(track, beside):
     counter, other = Counter.objects.create(), connection.copy()
     cluster = track(TIME_LIMIT=3)
     workers = cluster.worker_pids
-    with other.cursor() as cursor:
+    with closing(other), other.cursor() as cursor:
         cursor.execute("BEGIN; SELECT * FROM crashes_counter FOR UPDATE")
-        waiting, _ = surprise(f"point_at_counter:{counter.pk}")
+        waiting, _ = surprise(*beside, f"point_at_counter:{counter.pk}")
         assert settled(waiting).workflow.error.exception.endswith("TimeLimitExceeded")
-    other.close()
     finish(but=[waiting])
     assert cluster.worker_pids == workers
 
@@ -178,3 +180,11 @@ def test_steps_take_no_more_connections_from_a_database_that_has_few_left(track)
         assert_no_overlap()
     finally:
         acts.sql(f"{limit} -1")
+
+
+def test_a_commit_that_fails_beside_a_slow_step_is_recorded_on_the_main_thread(track):
+    track()
+    failing, _ = surprise("point_at_counter:404", "note_the_saving_threads", "slow_the_next")
+    assert settled(failing).state == "failed"
+    finish(but=[failing])
+    assert {save.on_main_thread for save in ledger.read("saves")} == {True}

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -24,7 +24,8 @@ from workflows.models.identity import all_rows
 from workflows.store import hints, jobs, records, rows, workers
 from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
-from workflows.store.session import Session, session_of
+from workflows.store.pipeline import Pipeline
+from workflows.store.session import session_of
 from workflows.store.slots import discard_connections
 from workflows.store.transaction import Transaction, run
 
@@ -37,8 +38,8 @@ CHORE_FAILED = 10
 LEAST_TO_COMMIT = 0.05
 
 T = TypeVar("T")
-# Work that yields a session on which it has sent a request, and reads the answer on resuming.
-Pausing = Generator[Session, None, T]
+# Work that yields a pipeline on which it has sent a request, and reads the answer on resuming.
+Pausing = Generator[Pipeline, None, T]
 
 
 def finish(work: Pausing[T]) -> T:
@@ -95,7 +96,7 @@ class Executor:
         self.db = db
         self.host = host
         self._pauses = pauses
-        # Set in a pause, to go on in another thread: it ends what it began, and begins nothing.
+        # Set in a pause, to go on in another thread: it reads its answer, and gives up its job.
         self.is_recalled = False
         self.chain = Chain(db)
 
@@ -154,7 +155,9 @@ class Executor:
         except _NotHeld:
             self._step_back(job, task)
         except (Exception, SystemExit, Overrun) as problem:
-            if session.lost or is_conflict(problem):
+            if isinstance(problem, Overrun):
+                discard_connections()
+            elif session.lost or is_conflict(problem):
                 raise
             self._set_aside(job, task, problem, capture(error, task.name))
         limits.handler_ended(self.db, job)
@@ -167,15 +170,15 @@ class Executor:
         """Locks the record and then its job, does the work, and commits it with the next claim."""
         seconds = config().TIME_LIMIT if wait or task.connector else task.time_limit
         tx = self.chain.begin(job, task, wait=wait)
-        if self._pauses and tx.begin_early():
-            yield tx.session
+        if self._pauses and not wait and (sent := tx.begin_early()):
+            yield sent
         with ExitStack() as timed, tx:
-            if self.is_recalled and not wait:
+            if self.is_recalled:
                 raise _Recalled
             hold = self._hold(tx, registry.graphs()[task.graph_label], job)
             # The limit covers the commit, which may wait for a lock too, but not its hooks.
             ends = time.monotonic() + seconds
-            timed.enter_context(self._limit(job, seconds))
+            timed.enter_context(self.host.limit(job, seconds))
             tx.before_hooks = timed.close
             try:
                 with hold:
@@ -185,23 +188,21 @@ class Executor:
                 if isinstance(error, StopIteration):
                     raise _Stopped(error) from error
                 raise
+            finally:
+                tx.session.forget_cursors()
             picker = self._picker(job, launching=call is not None)
             # A call is launched, and a permit cut short, between this commit and the next job.
             self.chain.link(hold, picker, opens=call is None and not task.limited)
-            if self._pauses and tx.commit_early():
+            if self._pauses and (sent := tx.commit_early()):
                 timed.close()
                 left = max(ends - time.monotonic(), LEAST_TO_COMMIT)
-                yield tx.session
-                timed.enter_context(self._limit(job, left))
+                yield sent
+                if not self.is_recalled:
+                    timed.enter_context(self.host.limit(job, left))
         return self.chain.following(hold, on_own_thread=not self.is_recalled), call
 
     def _picker(self, job: JobRow, *, launching: bool = False) -> Picker | None:
-        if self.is_recalled or job.crashes:
-            return None
-        return self.host.picker_after(self.db, launching=launching)
-
-    def _limit(self, job: JobRow, seconds: float) -> AbstractContextManager[None]:
-        return nullcontext() if self.is_recalled else self.host.limit(job, seconds)
+        return None if job.crashes else self.host.picker_after(self.db, launching=launching)
 
     def _hold(self, tx: Transaction, graph: Graph, job: JobRow) -> Hold:
         """The hold that the rows of the opening give."""

@@ -10,7 +10,7 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from django.db import Error, connections
@@ -21,7 +21,8 @@ from workflows.engine.threads import LINGER, SETTLERS
 from workflows.store import workers
 from workflows.store.faults import is_conflict
 from workflows.store.jobs import JobRow
-from workflows.store.session import Session, session_of
+from workflows.store.pipeline import Pipeline
+from workflows.store.session import session_of
 from workflows.store.slots import Slot
 from workflows.store.transaction import Transaction
 
@@ -44,16 +45,12 @@ class Owner(Host, Protocol):
 
 @dataclass(eq=False)
 class _Turn:
-    """A slot's jobs, and once they have paused, the session that they wait for."""
+    """A slot's jobs, and once they have paused, the pipeline that they wait for."""
 
     slot: Slot
     executor: Executor
     work: Pausing[None]
-    awaited: Session | None = None
-
-    @property
-    def has_answer(self) -> bool:
-        return self.awaited is None or self.awaited.has_answer()
+    awaited: Pipeline = field(init=False)
 
 
 class Overlap:
@@ -140,14 +137,15 @@ class Overlap:
         turn: _Turn | None = self._start(free.pop())
         while turn:
             turn.slot.enter(threads_own)
-            turn.awaited = next(turn.work, None)
+            awaited = next(turn.work, None)
             with self._lock:
                 self._turns += 1
-                if turn.awaited:
+                if awaited:
+                    turn.awaited = awaited
                     self._paused.append(turn)
                 else:
                     free.append(turn.slot)
-                if turn.awaited and free and not self._paused[0].has_answer:
+                if awaited and free and not self._paused[0].awaited.has_answer():
                     turn = self._start(free.pop())
                 else:
                     turn = self._paused.popleft() if self._paused else None
@@ -183,8 +181,7 @@ class Overlap:
             with self._lock:
                 if seen == self._turns:
                     self.is_ending, self._not_before = True, time.monotonic() + COOL_OFF
-                    # One that waits for a lock stays with the main thread, which can time it.
-                    for turn in [turn for turn in self._paused if turn.has_answer]:
+                    for turn in list(filter(_can_be_recalled, self._paused)):
                         recall = threading.Thread(target=self._recall, args=(turn,), daemon=True)
                         recall.start()
                         recalls.append(recall)
@@ -199,8 +196,11 @@ class Overlap:
         turn.executor.is_recalled = True
         finish(turn.work)
         connection.dec_thread_sharing()
-        del connections[self._db]
-        connections.close_all()
+
+
+def _can_be_recalled(turn: _Turn) -> bool:
+    """The rest need the main thread: to time their wait, or to record their failure."""
+    return turn.awaited.has_answer() and not turn.awaited.has_failed
 
 
 def _suits(job: JobRow) -> bool:

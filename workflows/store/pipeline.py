@@ -26,6 +26,9 @@ class Pipeline:
         self.unanswered: Sequence[Query] = ()
         # The statements that are being prepared among them, and the place of each one's answer.
         self._preparing: list[tuple[int, Statement]] = []
+        self._reading: Generator[Any, Any, None]
+        self._results: list[Any] = []
+        self._broken: Exception | None = None
 
     def send(self, queries: Sequence[Query]) -> None:
         ready = [(statement, self._dump(values)) for statement, values in queries]
@@ -39,25 +42,35 @@ class Pipeline:
             link.pipeline_sync()
             if link.flush():
                 self._raw.wait(self._psycopg.generators.send(link))
+            self._results = []
+            self._reading = self._read(link, len(queries) + len(self._preparing))
+            next(self._reading, None)
         except BaseException:
             # Halfway through an exchange, it is of no more use.
             self._raw.close()
             raise
 
     def has_answer(self) -> bool:
-        """Whether `receive` has something to read, if only an error."""
-        link = self._raw.pgconn
+        """Reads what has come, without waiting. True once `receive` would not wait either."""
         try:
-            link.consume_input()
-        except self._psycopg.Error:
+            self._reading.send(self._psycopg.waiting.Ready.R)
+        except StopIteration:
             return True
-        return not link.is_busy()
+        return False
+
+    @property
+    def has_failed(self) -> bool:
+        """Once it has its answer."""
+        fatal = self._psycopg.pq.ExecStatus.FATAL_ERROR
+        return bool(self._broken) or any(result.status == fatal for result in self._results)
 
     def receive(self, optional: int = 0) -> list[Rows]:
-        link, queries = self._raw.pgconn, self.unanswered
+        queries, results = self.unanswered, self._results
         try:
-            results = self._raw.wait(self._results(link, len(queries) + len(self._preparing)))
-            link.exit_pipeline_mode()
+            self._raw.wait(self._reading)
+            if self._broken:
+                raise self._broken
+            self._raw.pgconn.exit_pipeline_mode()
             self.unanswered = ()
         except BaseException:
             self._raw.close()
@@ -76,11 +89,13 @@ class Pipeline:
                 raise
         return answers
 
-    def _results(self, link: Any, count: int) -> Generator[Any, Any, list[Any]]:
-        results = []
-        for _ in range(count + 1):  # The last one marks the pipeline's end.
-            results += yield from self._psycopg.generators.fetch_many(link)
-        return results[:count]
+    def _read(self, link: Any, count: int) -> Generator[Any, Any, None]:
+        try:
+            for _ in range(count):
+                self._results += yield from self._psycopg.generators.fetch_many(link)
+            yield from self._psycopg.generators.fetch_many(link)  # The pipeline's end.
+        except self._psycopg.Error as error:
+            self._broken = error
 
     def _sender(self, statement: Statement, place: int) -> tuple[Callable[..., None], bytes]:
         sql = statement.sql["postgresql"]

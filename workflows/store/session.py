@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakSet
 
 from workflows.store.pipeline import Pipeline
 from workflows.store.statement import BEGIN, Query, Rows, Statement
@@ -83,13 +84,13 @@ class Session:
         """Sends the queries without waiting, if it can. `receive` then gives their rows."""
         return False
 
-    def has_answer(self) -> bool:
-        return self.pipeline is not None and self.pipeline.has_answer()
-
     def receive(self, optional: int = 0) -> list[Rows]:
         assert self.pipeline
         with self.connection.wrap_database_errors:
             return self.pipeline.receive(optional)
+
+    def forget_cursors(self) -> None:
+        """For a worker's transaction that is about to end."""
 
     def replan(self) -> None:
         """For a worker with a backlog to call, between transactions."""
@@ -113,6 +114,7 @@ class Psycopg3Session(Session):
         self._is_workers = False
         self._batches = 0
         self._replan_at = 0.0
+        self._cursors: WeakSet[Any] = WeakSet()
 
     @property
     def is_pipelined(self) -> bool:
@@ -169,7 +171,21 @@ class Psycopg3Session(Session):
 
     def tune(self) -> bool:
         self._is_workers = True
+        self.connection.chunked_cursor = self._chunked_cursor
         return self._examine()
+
+    def _chunked_cursor(self) -> Any:
+        """What `QuerySet.iterator()` reads from."""
+        made = type(self.connection).chunked_cursor(self.connection)
+        if not self.connection.autocommit:
+            self._cursors.add(made.cursor)
+        return made
+
+    def forget_cursors(self) -> None:
+        # Or an unfinished iterator, when it is freed, would close its cursor in a later
+        # transaction, which fails. The base class's `close` sends nothing.
+        while self._cursors:
+            self.connection.Database.Cursor.close(self._cursors.pop())
 
     def _examine(self) -> bool:
         if self._direct is None:

@@ -11,6 +11,7 @@ from django.db import DatabaseError, Error, connections, transaction
 
 from workflows.store import ahead, hints
 from workflows.store.faults import explain, is_conflict
+from workflows.store.pipeline import Pipeline
 from workflows.store.session import session_of
 from workflows.store.statement import COMMIT, Query, Rows, Statement
 
@@ -98,18 +99,18 @@ class Transaction:
         """Tells idle workers of a new job, after the commit."""
         self.on_commit(_Hint(hints.send, self.db, lane))
 
-    def begin_early(self) -> bool:
+    def begin_early(self) -> Pipeline | None:
         """Before the block: sends the opening, if it can do so without waiting for the answer."""
         if self.session.is_pipelined and not self._is_begun:
             self._is_sent = self.session.send([self.session.begin(), *self._opening])
-        return self._is_sent
+        return self.session.pipeline if self._is_sent else None
 
-    def commit_early(self) -> bool:
+    def commit_early(self) -> Pipeline | None:
         """The same for the commit, as the block's last act, unless hooks must follow it at once."""
         hooks = (hook for _savepoints, hook, _robust in self.connection.run_on_commit)
         if self.session.is_pipelined and all(isinstance(hook, _Hint) for hook in hooks):
             self._is_sent = self.session.send(self._closing())
-        return self._is_sent
+        return self.session.pipeline if self._is_sent else None
 
     def _exchange(self, queries: Sequence[Query], optional: int = 0) -> list[Rows]:
         """The queries' rows. They may have been sent early."""

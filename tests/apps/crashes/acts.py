@@ -13,6 +13,7 @@ from django.apps import apps
 from django.db import connection, connections, transaction
 from django.db.backends.signals import connection_created
 from django.db.models import F
+from django.db.models.signals import pre_save
 
 from tests.apps.crashes import ledger
 from workflows.signals import state_changed
@@ -20,6 +21,7 @@ from workflows.signals import state_changed
 LONG = 3600
 # As a module that is imported before the cluster forks might keep it.
 KEPT_CONNECTION = connections["default"]
+_iterators = []
 
 
 def perform(record, handler, ctx):
@@ -43,12 +45,51 @@ def surprise(lap):
     """Does what a test has asked for, once, when the worker has other records locked as well."""
     asked = ledger.read("surprise")
     if asked and not ledger.is_set("surprised") and (others := _locked_beside(lap)):
-        is_main = threading.current_thread() is threading.main_thread()
-        ledger.write("surprised", record=lap.pk, others=others, on_main_thread=is_main)
+        ledger.write("surprised", record=lap.pk, others=others, on_main_thread=_is_main())
         for act in asked[0].acts:
             do(act)
     elif ledger.is_set("surprised") and not ledger.is_set("another step"):
         ledger.write("another step")
+        if ledger.is_set("slow the next"):
+            sleep(0.5)
+
+
+def slow_the_next():
+    ledger.set_flag("slow the next")
+
+
+def _is_main():
+    return threading.current_thread() is threading.main_thread()
+
+
+def note_the_saving_threads():
+    pre_save.connect(_note_save)
+
+
+def _note_save(**details):
+    ledger.write("saves", on_main_thread=_is_main())
+
+
+def leave_an_iterator():
+    _iterators.append(apps.get_model("crashes", "TimedStep").objects.iterator(chunk_size=1))
+    next(_iterators[-1])
+
+
+def drop_the_iterator():
+    """As the garbage collector may, at any time."""
+    _iterators.clear()
+
+
+def speak_at_commit():
+    """A notice makes PostgreSQL send the answers that it has so far."""
+    sql("""
+        CREATE FUNCTION pg_temp.say() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN RAISE NOTICE 'committing'; RETURN NULL; END $$;
+        CREATE TEMPORARY TABLE said (n int);
+        CREATE CONSTRAINT TRIGGER say AFTER INSERT ON said INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION pg_temp.say();
+        INSERT INTO said VALUES (1)
+    """)
 
 
 def _locked_beside(lap):

@@ -2,7 +2,7 @@
 
 import time
 
-from django.db import connections, models, transaction
+from django.db import connection, models, transaction
 
 from tests.chaos.app import gateway
 from tests.chaos.plans import BOOKING_TIME_LIMIT, BOOKINGS_AT_ONCE, NOTICES, PARCELS
@@ -228,7 +228,7 @@ class Payout(Run):
     @property
     def is_watched(self):
         """Only while steps overlap, which shows in their taking turns on several connections."""
-        earlier, Payout.last_connection = Payout.last_connection, connections["default"]
+        earlier, Payout.last_connection = Payout.last_connection, connection.connection
         return earlier not in (None, Payout.last_connection) and super().is_watched
 
     @step(next="pack", retry=THRICE)
