@@ -50,6 +50,7 @@ def test_a_handler_whose_connection_is_cut_runs_again_as_after_a_crash(start):
     cut = "SELECT pg_terminate_backend(pg_backend_pid())"
     plan = {"reserve": [f"sql:{cut}", ""], "charge": [f"sql_in_transaction:{cut}", ""]}
     assert_paid_once(Payment.objects.create(plan=plan), reserves=2, charges=2)
+    assert_paid_once(Payment.objects.create(plan={"charge": ["lose_the_link", ""]}), charges=2)
     always = settled(Payment.objects.create(plan={"reserve": [f"sql:{cut}"]}))
     assert always.workflow.error.exception == "workflows.exceptions.WorkerCrashed"
 

@@ -8,6 +8,8 @@ from typing import TypeVar
 
 from django.db import Error, InterfaceError, OperationalError, connections
 
+from workflows.store.faults import is_cut_off
+
 logger = logging.getLogger("workflows")
 T = TypeVar("T")
 
@@ -74,6 +76,5 @@ def lost_database(db: str, error: BaseException) -> bool:
     if connection.errors_occurred and not (connection.connection and connection.is_usable()):
         return True
     # `atomic()` reconnects on its way out, which leaves only the error to go by.
-    code = getattr(error.__cause__, "sqlstate", None) or getattr(error.__cause__, "pgcode", None)
     only_one = [used.alias for used in connections.all(initialized_only=True)] == [db]
-    return only_one and str(code).startswith(("08", "57P"))
+    return only_one and is_cut_off(error)

@@ -19,6 +19,13 @@ def is_conflict(error: BaseException) -> bool:
     return _code(error).startswith(("40001", "40P01", "SQLITE_BUSY", "SQLITE_LOCKED"))
 
 
+def is_cut_off(error: BaseException) -> bool:
+    """For an operational error: whether PostgreSQL said goodbye, or its driver got no answer."""
+    code = _code(error)
+    from_driver = type(error.__cause__).__module__.startswith("psycopg")
+    return code.startswith(("08", "57P")) or (from_driver and not code)
+
+
 def explain(error: BaseException) -> None:
     """Adds the cure to an error about a table or a column that is missing."""
     if not isinstance(error, DatabaseError) or _MIGRATE in (text := str(error)):

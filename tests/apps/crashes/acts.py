@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import signal
+import socket
 import sys
 import threading
 import time
@@ -213,6 +214,14 @@ def sql(statement):
 def sql_in_transaction(statement):
     with transaction.atomic():
         sql(statement)
+
+
+def lose_the_link():
+    """In a transaction, and with no last word from the server."""
+    with transaction.atomic():
+        with socket.socket(fileno=os.dup(connection.connection.fileno())) as link:
+            link.shutdown(socket.SHUT_RDWR)
+        sql("SELECT 1")
 
 
 def meet_rival():
