@@ -88,9 +88,9 @@ WORKLOADS = {
     ),
     "latency": Workload(
         "latency:first_step",
-        {"runs": 25},
-        RIVALS,
-        [Row("From the starting commit to the first step", "ms", at_most=0.5)],
+        {"runs": 60},
+        RIVALS | BARE,
+        [Row("Starting commit to first step (baseline: a bare claim)", "ms", at_most=0.5)],
     ),
     "latency-pooled": Workload(
         "latency:first_step",
