@@ -10,6 +10,7 @@ from django.utils import timezone
 from tests.admin.pages import visit
 from tests.admin.stories import INBOX, PARCELS, misaddressed, page_of, parcel, states
 from tests.apps.console.models import Crate, Letter, Parcel, Telegram
+from workflows.admin import groups
 from workflows.models import Batch, Execution, Failure, History
 from workflows.testing import advance, drain
 
@@ -172,6 +173,16 @@ def test_a_large_retry_goes_to_the_cluster_and_reports_what_it_skipped(ann):
     finished = visit(ann, INBOX).follow("Bulk actions").follow("Retry 110 records")
     assert "Done 109 Skipped 1" in finished
     assert f"Its failure had already been resolved. {gone}" in finished
+
+
+def test_the_inbox_refreshes_once_more_if_a_batch_ends_while_it_is_drawn(ann, monkeypatch):
+    misaddressed(110)
+    visit(ann, INBOX).press("Abandon").press("Abandon the records", reason="hopeless")
+    find = groups.find
+    monkeypatch.setattr(groups, "find", lambda *args, **kw: (find(*args, **kw), drain())[0])
+    stale = visit(ann, INBOX)
+    assert "All 110 failures" in stale and "data-refresh" in stale.html
+    assert "data-refresh" not in visit(ann, INBOX).html
 
 
 def test_a_spread_retry_can_be_stopped(ann, sign_in):

@@ -24,6 +24,8 @@ def show(site: Any, request: Any) -> HttpResponseBase:
     filters, scope, now = Filters(request.GET), Scope.of(site, request), timezone.now()
     if not filters.is_valid():
         return _unreadable(site, request, filters)
+    # Before the failures, or a batch that ends between the two would leave the page stale for good.
+    running = batches.running(site, request)
     given = filters.given
     matching = scope.failures(filters.selection(now))
     facets, page = Facets(matching), given.get("page", 1)
@@ -48,7 +50,7 @@ def show(site: Any, request: Any) -> HttpResponseBase:
         [pages.inbox_link(site)] if in_group else [],
         tab="inbox",
         banners=[*pages.banners(scope), *_unseen(scope, request)],
-        running=batches.running(site, request),
+        running=running,
         filters=filters,
         kept={name: value for name, value in given.items() if name not in ("q", "page")},
         sidebar=facets.sidebar(filters),
