@@ -81,21 +81,30 @@ def is_paid(record):
     return bool(record.receipt)
 
 
-class Order(Run):
+def reserving(*then):
+    """An abstract workflow whose first step reserves, and goes on by these routes."""
+
+    class Reserving(Run):
+        class Meta:
+            abstract = True
+
+        @step(next=list(then), retry=THRICE, initial=True)
+        def reserve(self, ctx):
+            self.write("reserve", ctx)
+            self.fail_as_planned(ctx)
+
+        @reserve.compensation
+        def release(self, ctx):
+            self.write("release", ctx)
+
+    return Reserving
+
+
+class Order(
+    reserving(Route("approval", when=lambda order: order.plan["approval"] is not None), "charge")
+):
     parcels = models.IntegerField(default=0)
     delayed = models.BooleanField(default=False)
-
-    @step(
-        next=[Route("approval", when=lambda order: order.plan["approval"] is not None), "charge"],
-        retry=THRICE,
-    )
-    def reserve(self, ctx):
-        self.write("reserve", ctx)
-        self.fail_as_planned(ctx)
-
-    @reserve.compensation
-    def release(self, ctx):
-        self.write("release", ctx)
 
     approval = Wait(timers=[Every(0.3, "remind", until=1), Timeout(after=1.3, to="expired")])
 
@@ -149,17 +158,8 @@ class Order(Run):
     expired = End(success=False)
 
 
-class Booking(Run):
+class Booking(reserving("charge")):
     answers = models.IntegerField(default=0)
-
-    @step(next="charge", retry=THRICE)
-    def reserve(self, ctx):
-        self.write("reserve", ctx)
-        self.fail_as_planned(ctx)
-
-    @reserve.compensation
-    def release(self, ctx):
-        self.write("release", ctx)
 
     @connector(
         next=[Route("ask", when=is_paid)],
@@ -219,7 +219,7 @@ class Donation(Run):
     written_off = End(success=False)
 
 
-class Payout(Run):
+class Payout(reserving("pack")):
     """Steps alone. A worker overlaps a backlog of these, which it does not do beside calls."""
 
     parcels = models.IntegerField(default=0)
@@ -230,15 +230,6 @@ class Payout(Run):
         """Only while steps overlap, which shows in their taking turns on several connections."""
         earlier, Payout.last_connection = Payout.last_connection, connection.connection
         return earlier not in (None, Payout.last_connection) and super().is_watched
-
-    @step(next="pack", retry=THRICE)
-    def reserve(self, ctx):
-        self.write("reserve", ctx)
-        self.fail_as_planned(ctx)
-
-    @reserve.compensation
-    def release(self, ctx):
-        self.write("release", ctx)
 
     @step(next=[Route("pack", when=lambda payout: payout.parcels < PARCELS), "paid_out"])
     def pack(self, ctx):
